@@ -1,0 +1,104 @@
+//! Measured training steps as evidence.
+
+use serde::Serialize;
+
+use super::refit::Site;
+use super::series::{Observation, Scatter, Series};
+use crate::catalog::Constants;
+use crate::units::Time;
+use crate::workload::Step;
+
+/// How closely a fit follows a few steps of one cluster, where compute sets their pace.
+const CLOSELY: f64 = 0.015;
+/// What a step that is all exposed communication adds to that.
+const WHEN_EXPOSED: f64 = 0.05;
+/// Among three or more steps, one that misses by this many deviations may be a straggler.
+const KNEE: f64 = 2.5;
+/// The steps of one cluster share the model's errors, so many count as at most this many.
+const MOST_INDEPENDENT: f64 = 6.0;
+/// A step is suspect if it is this many times off a typical cluster's.
+const SUSPECT: f64 = 1.8;
+
+/// A step, and the time that it really took.
+pub struct Anchor {
+    pub step: Step,
+    pub measured: Time,
+    /// It was measured with free communication.
+    pub compute_only: bool,
+    pub origin: String,
+}
+
+/// One measured step beside its predictions.
+#[derive(Clone, Debug, Serialize)]
+pub struct StepResidual {
+    pub origin: String,
+    pub gpus: u32,
+    pub layout: String,
+    pub measured_ms: f64,
+    pub uncalibrated_ms: f64,
+    pub calibrated_ms: f64,
+}
+
+impl StepResidual {
+    pub fn error(&self) -> f64 {
+        self.calibrated_ms / self.measured_ms - 1.0
+    }
+
+    pub fn uncalibrated_error(&self) -> f64 {
+        self.uncalibrated_ms / self.measured_ms - 1.0
+    }
+}
+
+impl Anchor {
+    fn predicted(&self, constants: &Constants) -> Time {
+        if self.compute_only { self.step.compute_time(constants) } else { self.step.time(constants) }
+    }
+
+    fn observation(&self) -> Observation<'_> {
+        Observation::new(self.measured, |constants| self.predicted(constants))
+    }
+
+    pub fn gpus(&self) -> u32 {
+        self.step.workload().layout().gpus
+    }
+
+    pub fn residual(&self, calibrated: &Constants) -> StepResidual {
+        let layout = self.step.workload().layout();
+        StepResidual {
+            origin: self.origin.clone(),
+            gpus: layout.gpus,
+            layout: layout.to_string(),
+            measured_ms: self.measured.ms(),
+            uncalibrated_ms: self.predicted(Constants::catalog()).ms(),
+            calibrated_ms: self.predicted(calibrated).ms(),
+        }
+    }
+
+    /// A warning if the step is far from what this hardware should give.
+    pub fn suspicion(&self) -> Option<String> {
+        let typical = self.predicted(Constants::catalog());
+        ((self.measured / typical).max(typical / self.measured) > SUSPECT).then(|| {
+            format!(
+                "{}: the step took {}, and a typical cluster takes {typical}. Check its batch, sequence length \
+                 and precision, and that the time is a whole optimizer step's; whatever is wrong gets extrapolated",
+                self.origin, self.measured
+            )
+        })
+    }
+}
+
+/// A series for each step. With fewer than three, none can be told to be an outlier.
+pub fn step_series(anchors: &[Anchor]) -> Vec<Series<'_>> {
+    let (catalog, weight) = (Constants::catalog(), (MOST_INDEPENDENT / anchors.len() as f64).min(1.0));
+    let scatter = |anchor: &Anchor| {
+        let exposed = 1.0 - anchor.step.compute_time(catalog) / anchor.predicted(catalog);
+        let deviation = CLOSELY.hypot(exposed * WHEN_EXPOSED);
+        Scatter { deviation, knee: if anchors.len() < 3 { 1.0 } else { KNEE * deviation } }
+    };
+    anchors.iter().map(|anchor| Series::new(vec![anchor.observation()], scatter(anchor), weight)).collect()
+}
+
+/// One suite's steps, for a refit.
+pub fn step_site(anchors: &[Anchor]) -> Site<'_> {
+    Site::new(anchors.iter().map(Anchor::observation).collect(), step_series(anchors))
+}

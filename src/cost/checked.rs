@@ -1,0 +1,56 @@
+//! How far predictions for each kind of hardware have been checked against measurements.
+
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use crate::catalog::{Board, Family, Technology, embedded};
+use crate::topology::Topology;
+
+#[derive(Deserialize)]
+struct File {
+    checked: Vec<Checked>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Checked {
+    gpu: String,
+    family: Family,
+    board: Board,
+    /// Absent where the job kept to one node or NVLink domain.
+    technology: Option<Technology>,
+    gpus: u32,
+}
+
+static CHECKED: LazyLock<File> = LazyLock::new(|| embedded(include_str!("../catalog/data/checked.toml")));
+
+pub fn sentence(topology: &Topology, technology: Option<Technology>, ranks: u32) -> String {
+    let (gpu, board) = (topology.gpu(), topology.node().board);
+    let likeness = |known: &&Checked| {
+        let same_vendor = known.family.is_amd() == gpu.family.is_amd();
+        (
+            known.technology == technology,
+            same_vendor,
+            known.board == board,
+            known.family == gpu.family,
+            known.gpu == gpu.name,
+            known.gpus,
+        )
+    };
+    let Some(nearest) = CHECKED.checked.iter().max_by_key(likeness) else { return String::new() };
+    let on = |technology: Option<Technology>, board: Board| technology.map_or(board.name(), Technology::name);
+    let known =
+        format!("{} on {}, up to {} GPUs", nearest.gpu, on(nearest.technology, nearest.board), nearest.gpus);
+    let scale =
+        if ranks > nearest.gpus { format!("; {ranks} GPUs is an extrapolation") } else { String::new() };
+    if (&nearest.gpu, nearest.board, nearest.technology) == (&gpu.name, board, technology) {
+        format!("Checked against measurements of {known}{scale}.")
+    } else {
+        format!(
+            "No {} on {} has been checked, so it takes its relatives' constants. The nearest checked is {known}{scale}.",
+            gpu.name,
+            on(technology, board)
+        )
+    }
+}

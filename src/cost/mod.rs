@@ -1,0 +1,213 @@
+//! What a collective costs on a topology.
+//!
+//! [`Engine::route`] lays a schedule on the graph once. The [`Routed`] result then prices any
+//! size under any [`Constants`](crate::catalog::Constants) with a few multiplications.
+
+mod candidates;
+mod checked;
+mod contention;
+mod estimate;
+mod mpi;
+mod nccl;
+mod route;
+mod routed;
+mod terms;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+pub use estimate::{Alternative, Estimate};
+pub use nccl::{Env, Protocol};
+pub use route::{Hop, Path, StageLoads};
+pub use routed::Routed;
+pub use terms::Terms;
+
+pub use crate::topology::Job;
+
+use crate::catalog::Technology;
+use crate::collective::{Algorithm, Op, Schedule};
+use crate::error::{Error, Result};
+use crate::names::named_enum;
+use crate::topology::{Allocation, Distance, Policy, Seat, Topology};
+use route::Network;
+
+named_enum! {
+    /// The software that moves the data.
+    #[derive(Default)]
+    #[non_exhaustive]
+    pub enum Library: "library" {
+        /// NCCL, or RCCL on AMD GPUs.
+        #[default]
+        Nccl = "nccl" | "rccl",
+        /// The textbook: nominal bandwidth, link latency and no overhead.
+        Ideal = "ideal",
+        /// GPU-aware MPI.
+        Mpi = "mpi",
+        /// MPI on host buffers, copied whole from and to the GPUs.
+        MpiStaged = "mpi-staged",
+    }
+}
+
+/// Everything but the topology that a prediction depends on.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub library: Library,
+    pub env: Env,
+    pub allocation: Allocation,
+}
+
+/// Equal groups of a job's ranks that run one collective at the same time, sharing links. The
+/// ranks of a group differ only in `(rank / stride) % size`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Groups {
+    pub job: Job,
+    pub size: u32,
+    pub stride: u32,
+}
+
+impl From<Job> for Groups {
+    /// One group of all the job's ranks.
+    fn from(job: Job) -> Self {
+        Self { job, size: job.ranks, stride: 1 }
+    }
+}
+
+/// What every collective of one engine shares.
+#[derive(Debug)]
+struct Context {
+    network: Network,
+    settings: Settings,
+    technology: Option<Technology>,
+    nccl: nccl::TimingConstants,
+    mpi: OnceLock<mpi::MpiConstants>,
+}
+
+type Cache<K, V> = Mutex<FxHashMap<K, Arc<OnceLock<Result<V>>>>>;
+
+/// Routes collectives on one topology, and remembers them.
+#[derive(Debug)]
+pub struct Engine {
+    context: Arc<Context>,
+    seats: Cache<Job, Arc<[Seat]>>,
+    placed: Cache<Groups, Arc<routed::Placed>>,
+    routed: Cache<(Op, Groups, Option<Algorithm>), Arc<Routed>>,
+}
+
+/// The lock is not held while a value is made, so threads that want others need not wait.
+fn cached<K: std::hash::Hash + Eq, V: Clone>(
+    cache: &Cache<K, V>,
+    key: K,
+    make: impl FnOnce() -> Result<V>,
+) -> Result<V> {
+    let entry = Arc::clone(cache.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default());
+    entry.get_or_init(make).clone()
+}
+
+impl Engine {
+    pub fn new(topology: Arc<Topology>, settings: Settings) -> Self {
+        let unset = Env::default();
+        let env = if settings.library == Library::Nccl { &settings.env } else { &unset };
+        let anywhere = Policy {
+            p2p_level: Distance::Sys,
+            gdr_level: Distance::Sys,
+            pxn: true,
+            nics: None,
+            from_host: false,
+        };
+        let policy = match settings.library {
+            Library::Nccl => nccl::policy(&topology, env),
+            Library::Ideal => anywhere,
+            Library::Mpi => Policy { pxn: false, ..anywhere },
+            Library::MpiStaged => Policy { pxn: false, from_host: true, ..anywhere },
+        };
+        let technology = nccl::technology(&topology, env);
+        let nccl = nccl::TimingConstants::new(&topology, technology);
+        let mut network = Network::new(topology, policy);
+        network.cross_nic = env.cross_nic != Some(false);
+        network.domains = env.mnnvl != Some(false);
+        // NCCL runs two channels on each lane.
+        network.connections =
+            env.queue_pairs.unwrap_or(1) * if settings.library == Library::Nccl { 2 } else { 1 };
+        network.seed = settings.allocation.seed;
+        let context = Arc::new(Context { network, settings, technology, nccl, mpi: OnceLock::new() });
+        Self { context, seats: Cache::default(), placed: Cache::default(), routed: Cache::default() }
+    }
+
+    /// The same cluster and placement under another library.
+    pub fn with_library(&self, library: Library) -> Self {
+        Self::new(Arc::clone(self.topology()), Settings { library, ..self.settings().clone() })
+    }
+
+    pub fn topology(&self) -> &Arc<Topology> {
+        &self.context.network.topology
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.context.settings
+    }
+
+    /// Where each of a job's ranks runs. It is an error if one is dead or cut off.
+    pub fn seats(&self, job: Job) -> Result<Arc<[Seat]>> {
+        cached(&self.seats, job, || {
+            let seats = self.topology().place(job, &self.settings().allocation)?;
+            self.context.network.check(&seats)?;
+            Ok(seats.into())
+        })
+    }
+
+    /// The share of full speed at which the job's slowest GPU computes.
+    pub fn slowest_gpu(&self, job: Job) -> Result<f64> {
+        if self.topology().spec().faults.is_empty() {
+            return Ok(1.0);
+        }
+        Ok(self.seats(job)?.iter().map(|&seat| self.topology().gpu_speed(seat)).fold(1.0, f64::min))
+    }
+
+    /// Routes `op` on a job or on groups of it. With no `algorithm`, the library chooses for
+    /// each size.
+    pub fn route(
+        &self,
+        op: Op,
+        groups: impl Into<Groups>,
+        algorithm: Option<Algorithm>,
+    ) -> Result<Arc<Routed>> {
+        let groups = groups.into();
+        cached(&self.routed, (op, groups, algorithm), || {
+            Routed::new(&self.context, self.place(groups)?, op, algorithm).map(Arc::new)
+        })
+    }
+
+    /// Routes messages that a job's ranks send at once: see [`Schedule::of_messages`].
+    pub fn route_messages(&self, job: Job, messages: Schedule) -> Result<Routed> {
+        Routed::of_messages(&self.context, self.place(job.into())?, messages)
+    }
+
+    /// Routes one message between any two GPUs, with the links that it crosses.
+    pub fn route_pair(&self, from: Seat, to: Seat) -> Result<(Routed, Path)> {
+        let (network, seats) = (&self.context.network, [from, to]);
+        network.check(&seats)?;
+        let nodes = if from.node == to.node { 1 } else { 2 };
+        let job = Job { ranks: 2, nodes, gpus_per_node: 2 / nodes };
+        let placed = Arc::new(routed::Placed::new(&self.context, job.into(), &seats));
+        let routed = Routed::of_messages(&self.context, placed, Schedule::of_messages(2, 1, [(0, 1, 1)]))?;
+        Ok((routed, network.path(from, to)))
+    }
+
+    fn place(&self, groups: Groups) -> Result<Arc<routed::Placed>> {
+        let Groups { job, size, stride } = groups;
+        if size.checked_mul(stride).is_none_or(|span| span == 0 || !job.ranks.is_multiple_of(span)) {
+            let error = Error::new(format!(
+                "{} ranks do not divide into groups of {size}, {stride} apart",
+                job.ranks
+            ));
+            return Err(error.fix("choose parallel degrees whose product divides the GPUs"));
+        }
+        cached(&self.placed, groups, || {
+            Ok(Arc::new(routed::Placed::new(&self.context, groups, &self.seats(job)?)))
+        })
+    }
+}

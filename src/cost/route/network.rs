@@ -1,0 +1,168 @@
+//! A topology as one library sees it: the routes it may take, and the NICs it picks.
+
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+
+use super::pinned::Pinned;
+use super::router::Router;
+use super::switches::{Search, SwitchGraph};
+use super::trunks::{self, Trunks};
+use crate::error::{Error, Result};
+use crate::topology::{Distance, Fabric, LinkId, NodeRoutes, Policy, Seat, Topology};
+
+#[derive(Debug)]
+pub struct Network {
+    pub topology: Arc<Topology>,
+    pub policy: Policy,
+    /// Whether traffic may change rails in the fabric rather than inside the node.
+    pub cross_nic: bool,
+    /// Whether NVLink is used between the nodes of a domain.
+    pub domains: bool,
+    /// Connections that share one flow, each hashed on its own.
+    pub connections: u32,
+    pub seed: u64,
+    /// Distinct route tables. The first is a healthy node's.
+    tables: Vec<NodeRoutes>,
+    /// For each node, its table.
+    table_of: Vec<u32>,
+    /// Whether the fabric's symmetry can stand in for a search for routes.
+    pub has_trunks: bool,
+    switches: OnceLock<SwitchGraph>,
+}
+
+impl Network {
+    pub fn new(topology: Arc<Topology>, policy: Policy) -> Self {
+        let node = topology.node();
+        let mut tables = vec![NodeRoutes::new(node, &policy, &|_| true, &|_| true)];
+        let mut known = FxHashMap::from_iter([((Vec::new(), Vec::new()), 0)]);
+        let mut table = |index: u32| {
+            let is_dead = |link: &LinkId| !topology.graph()[topology.link_of(index, *link)].is_alive();
+            let dead: Vec<LinkId> = if topology.has_faulty_links() {
+                node.graph.edge_indices().filter(is_dead).collect()
+            } else {
+                Vec::new()
+            };
+            let unplugged: Vec<u32> = (0..node.nics)
+                .filter(|&nic| topology.fabric().is_some() && topology.plane(index, nic).is_none())
+                .collect();
+            *known.entry((dead, unplugged)).or_insert_with_key(|(dead, unplugged)| {
+                tables.push(NodeRoutes::new(node, &policy, &|link| !dead.contains(&link), &|nic| {
+                    !unplugged.contains(&nic)
+                }));
+                tables.len() as u32 - 1
+            })
+        };
+        let table_of = (0..topology.nodes()).map(&mut table).collect();
+        let has_trunks = trunks::can_route(&topology);
+        Self {
+            topology,
+            policy,
+            cross_nic: true,
+            domains: true,
+            connections: 1,
+            seed: 0,
+            tables,
+            table_of,
+            has_trunks,
+            switches: OnceLock::new(),
+        }
+    }
+
+    fn fabric(&self) -> &Fabric {
+        self.topology.fabric().expect("nodes are joined by a fabric")
+    }
+
+    pub(super) fn switches(&self) -> &SwitchGraph {
+        self.switches.get_or_init(|| SwitchGraph::new(self.topology.graph(), self.fabric()))
+    }
+
+    pub(super) fn router(&self) -> Box<dyn Router + '_> {
+        let fabric = self.fabric();
+        let spread: Box<dyn Router> = if self.has_trunks {
+            Box::new(Trunks::new(self.topology.graph(), fabric))
+        } else {
+            Box::new(Search::new(self.switches()))
+        };
+        if fabric.routing.is_static() { Box::new(Pinned::new(self, fabric, spread)) } else { spread }
+    }
+
+    pub fn routes(&self, node: u32) -> &NodeRoutes {
+        &self.tables[self.table_of[node as usize] as usize]
+    }
+
+    /// Nodes with the same number have the same routes.
+    pub(super) fn table(&self, node: u32) -> u32 {
+        self.table_of[node as usize]
+    }
+
+    /// Seats on one island reach each other without the fabric.
+    pub fn island(&self, seat: Seat) -> u32 {
+        let size = self.topology.domain_nodes();
+        if size > 1
+            && self.domains
+            && self.routes(seat.node).to_nvswitch[seat.gpu as usize].is_some()
+            && self.whole_domain_link(seat.node)
+        {
+            seat.node / size * size + self.topology.nodes()
+        } else {
+            seat.node
+        }
+    }
+
+    fn whole_domain_link(&self, node: u32) -> bool {
+        let is_alive = |link: LinkId| self.topology.graph()[link].is_alive();
+        !self.topology.has_faulty_links()
+            || (self.routes(node).to_nvswitch.iter().all(Option::is_some)
+                && self.topology.domain_link(node).is_some_and(is_alive))
+    }
+
+    /// The receiver's NIC: the `choice`-th of those nearest to it.
+    pub fn receiving_nic(&self, to: Seat, choice: u32) -> u32 {
+        let near = &self.routes(to.node).near_nics[to.gpu as usize];
+        near[choice as usize % near.len()]
+    }
+
+    /// The sender's NIC: the one on the receiver's rail if that is near or a neighbour can relay
+    /// to it, else the `choice`-th of its own. A damaged node's rails do not match a healthy one's.
+    pub fn sending_nic(&self, from: Seat, to_node: u32, to_nic: u32, choice: u32) -> u32 {
+        let routes = self.routes(from.node);
+        let (near, all) = (&routes.near_nics[from.gpu as usize], &routes.to_nic[from.gpu as usize]);
+        let plane = self.topology.plane(to_node, to_nic);
+        let reaches =
+            |nic: &u32| all[*nic as usize].is_some() && self.topology.plane(from.node, *nic) == plane;
+        let relayed = all[to_nic as usize].as_ref().is_some_and(|route| route.distance == Distance::Pxn);
+        let is_damaged = ![0, self.table(to_node)].contains(&self.table(from.node));
+        let on_rail = (relayed && !is_damaged) || !self.cross_nic || near.contains(&to_nic);
+        let own = near[choice as usize % near.len()];
+        let preferred = [if on_rail { to_nic } else { own }, own, to_nic];
+        preferred.into_iter().chain(0..all.len() as u32).find(reaches).unwrap_or(own)
+    }
+
+    /// Refuses a job in which some rank is dead or cannot reach another, so that routing cannot fail.
+    pub fn check(&self, seats: &[Seat]) -> Result<()> {
+        let topology = &self.topology;
+        let spans_fabric = seats.iter().any(|&seat| self.island(seat) != self.island(seats[0]));
+        if spans_fabric {
+            topology.check_reachable(seats.chunk_by(|a, b| a.node == b.node).map(|node| node[0].node))?;
+        }
+        let used = seats.iter().map(|seat| seat.gpu as usize + 1).max().unwrap_or(0);
+        for &seat in seats {
+            let (routes, gpu) = (self.routes(seat.node), seat.gpu as usize);
+            let problem = if topology.gpu_speed(seat) == 0.0 {
+                "is dead"
+            } else if routes.peer[gpu][..used].iter().any(Option::is_none)
+                || (self.policy.from_host && routes.to_host[gpu].is_none())
+            {
+                "is cut off from the rest of its node"
+            } else if spans_fabric && routes.near_nics[gpu].is_empty() {
+                "is cut off from every usable NIC"
+            } else {
+                continue;
+            };
+            return Err(Error::new(format!("{} {problem}", topology.seat_name(seat)))
+                .fix("repair the fault, or leave its node out with --hosts"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,227 @@
+//! A collective laid on the graph, ready to be priced at any size.
+
+use std::sync::{Arc, OnceLock};
+
+use super::candidates::{Candidate, candidates};
+use super::contention::Contention;
+use super::route::{self, Site, StageLoads};
+use super::terms::{self, Terms};
+use super::{Context, Groups, Library, mpi};
+use crate::catalog::Constants;
+use crate::collective::{Algorithm, Lanes, Op, Pacing, Schedule};
+use crate::error::Result;
+use crate::topology::Seat;
+use crate::units::{Bytes, Time};
+
+/// Groups of ranks, seated.
+#[derive(Debug)]
+pub(super) struct Placed {
+    pub groups: Groups,
+    /// For each group.
+    seats: Vec<Vec<Seat>>,
+    /// Each with the groups that have it. The first is that of the group with the most islands.
+    sites: Vec<(Site, Vec<usize>)>,
+}
+
+impl Placed {
+    pub fn new(context: &Context, groups: Groups, all_seats: &[Seat]) -> Self {
+        let Groups { job, size, stride } = groups;
+        // Groups that keep to their own healthy nodes are alike on every node.
+        let is_local =
+            job.gpus_per_node.is_multiple_of(size * stride) && !context.network.topology.has_faulty_links();
+        let ranks = if is_local { job.gpus_per_node } else { job.ranks };
+        let firsts = (0..ranks).filter(|rank| (rank / stride).is_multiple_of(size));
+        let seats: Vec<Vec<Seat>> = firsts
+            .map(|first| (0..size).map(|member| all_seats[(first + member * stride) as usize]).collect())
+            .collect();
+        let mut sites = context.network.sites(&seats);
+        sites.sort_by_key(|(site, _)| std::cmp::Reverse(site.layout.islands.len()));
+        let switched = sites.iter().all(|(site, _)| site.switched);
+        sites[0].0.switched = switched;
+        if matches!(context.settings.library, Library::Mpi | Library::MpiStaged) {
+            let islands = sites.iter_mut().flat_map(|(site, _)| &mut site.layout.islands);
+            islands.for_each(|island| island.lanes = Arc::new(Lanes::switched(island.ranks.len() as u32, 1)));
+        }
+        Self { groups, seats, sites }
+    }
+
+    pub fn site(&self) -> &Site {
+        &self.sites[0].0
+    }
+}
+
+/// A collective on placed ranks. Each algorithm is routed the first time it is needed.
+#[derive(Debug)]
+pub struct Routed {
+    pub(super) context: Arc<Context>,
+    pub(super) placed: Arc<Placed>,
+    pub(super) op: Op,
+    pub(super) candidates: Vec<Candidate>,
+    pub(super) contention: Contention,
+    pub(super) warning: Option<String>,
+    /// In place of an algorithm's schedule.
+    messages: Option<Schedule>,
+    stages: [OnceLock<Vec<StageLoads>>; Algorithm::ALL.len()],
+    host_copies: OnceLock<[StageLoads; 2]>,
+}
+
+impl Routed {
+    pub(super) fn new(
+        context: &Arc<Context>,
+        placed: Arc<Placed>,
+        op: Op,
+        algorithm: Option<Algorithm>,
+    ) -> Result<Self> {
+        let (candidates, warning) = candidates(context, placed.site(), op, algorithm)?;
+        let contention = Contention::new(&context.network.topology, placed.groups.job.nodes);
+        let mut routed = Self {
+            context: Arc::clone(context),
+            placed,
+            op,
+            candidates,
+            contention,
+            warning,
+            messages: None,
+            stages: Default::default(),
+            host_copies: OnceLock::new(),
+        };
+        if algorithm.is_none() {
+            routed.drop_crowded_sharp();
+        }
+        Ok(routed)
+    }
+
+    pub(super) fn of_messages(
+        context: &Arc<Context>,
+        placed: Arc<Placed>,
+        messages: Schedule,
+    ) -> Result<Self> {
+        Ok(Self { messages: Some(messages), ..Self::new(context, placed, Op::SendRecv, None)? })
+    }
+
+    /// A communicator that cannot get its SHARP trees goes without.
+    fn drop_crowded_sharp(&mut self) {
+        let uses_sharp =
+            |algorithm| matches!(algorithm, Algorithm::Sharp | Algorithm::CollnetChain | Algorithm::Nvls);
+        let is_crowded = |candidate: &Candidate| {
+            candidate.enabled
+                && uses_sharp(candidate.algorithm)
+                && self.placed.site().layout.islands.len() > 1
+                && self
+                    .stages(candidate.algorithm)
+                    .iter()
+                    .any(|stage| self.contention.sharp_turns(stage) > 1.0)
+        };
+        let kept: Vec<Candidate> =
+            self.candidates.iter().filter(|candidate| !is_crowded(candidate)).cloned().collect();
+        if kept.len() < self.candidates.len() && kept.iter().any(|candidate| candidate.enabled) {
+            self.warning =
+                Some("SHARP goes unused: a leaf would need more trees at once than `sharp_trees`".to_owned());
+            self.candidates = kept;
+        }
+    }
+
+    pub fn op(&self) -> Op {
+        self.op
+    }
+
+    /// The ranks of one group.
+    pub fn ranks(&self) -> u32 {
+        self.placed.groups.size
+    }
+
+    /// Whether any data crosses the fabric.
+    pub fn uses_network(&self) -> bool {
+        self.placed.site().layout.islands.len() > 1
+    }
+
+    /// The median time of one call.
+    pub fn time(&self, bytes: Bytes, constants: &Constants) -> Time {
+        self.terms(self.choose(bytes), bytes, constants, &self.contention).total()
+    }
+
+    /// Whether other jobs make one call differ from the next.
+    pub fn is_noisy(&self) -> bool {
+        self.contention.is_noisy() && self.uses_network()
+    }
+
+    /// The time that one call in a hundred exceeds.
+    pub fn p99(&self, bytes: Bytes, constants: &Constants) -> Time {
+        self.terms(self.choose(bytes), bytes, constants, &self.contention.unlucky()).total()
+    }
+
+    /// What the library runs at this size. The choice never depends on a calibration: NCCL goes
+    /// by its own tables, and the others by the catalog.
+    pub(super) fn choose(&self, bytes: Bytes) -> &Candidate {
+        let rank = |candidate: &Candidate| match &candidate.forecast {
+            Some(forecast) => forecast.rank(bytes.as_f64()),
+            None if self.candidates.len() == 1 => 0.0,
+            None if self.op == Op::AllToAll && self.context.settings.library != Library::Ideal => f64::from(
+                candidate.algorithm != self.mpi().all_to_all(bytes.as_f64() / f64::from(self.ranks())),
+            ),
+            None => self.terms(candidate, bytes, Constants::catalog(), &self.contention).total().0,
+        };
+        let ranked = self
+            .candidates
+            .iter()
+            .filter(|candidate| candidate.enabled)
+            .map(|candidate| (rank(candidate), candidate));
+        ranked
+            .reduce(|best, next| if next.0 < best.0 * (1.0 - 1e-9) { next } else { best })
+            .map_or(&self.candidates[0], |best| best.1)
+    }
+
+    pub(super) fn terms(
+        &self,
+        candidate: &Candidate,
+        bytes: Bytes,
+        constants: &Constants,
+        contention: &Contention,
+    ) -> Terms {
+        let (context, stages, bytes) = (&self.context, self.stages(candidate.algorithm), bytes.as_f64());
+        let library = context.settings.library;
+        match &candidate.timing {
+            Some(timing) => timing.terms(stages, bytes, &context.nccl, constants, contention),
+            None if library == Library::Ideal => terms::ideal(stages, bytes, contention),
+            None => {
+                let copies = (library == Library::MpiStaged).then(|| self.host_copies());
+                let call = mpi::Call { bytes, stages, copies };
+                self.mpi().terms(call, &context.nccl, constants, contention)
+            }
+        }
+    }
+
+    fn mpi(&self) -> &mpi::MpiConstants {
+        self.context.mpi.get_or_init(|| mpi::MpiConstants::new(&self.context.network.topology))
+    }
+
+    fn host_copies(&self) -> &[StageLoads; 2] {
+        self.host_copies.get_or_init(|| {
+            let groups = &self.placed.seats;
+            let copies = match &self.messages {
+                Some(messages) => mpi::staged_messages(messages, &groups[0]),
+                None => groups.iter().flat_map(|seats| mpi::staged_buffers(self.op, seats)).collect(),
+            };
+            route::host_copies(&self.context.network, &copies)
+        })
+    }
+
+    pub(super) fn stages(&self, algorithm: Algorithm) -> &[StageLoads] {
+        self.stages[algorithm as usize]
+            .get_or_init(|| route::route(&self.context.network, &self.runs(algorithm)))
+    }
+
+    /// Each distinct schedule, with the groups that run it.
+    pub(super) fn runs(&self, algorithm: Algorithm) -> Vec<(Schedule, Vec<&[Seat]>)> {
+        let pacing =
+            if self.context.settings.library == Library::Nccl { Pacing::Pipelined } else { Pacing::LockStep };
+        let run = |(site, groups): &(Site, Vec<usize>)| {
+            let schedule = self
+                .messages
+                .clone()
+                .or_else(|| Schedule::new(self.op, algorithm, &site.layout, pacing).ok())?;
+            Some((schedule, groups.iter().map(|&group| &self.placed.seats[group][..]).collect()))
+        };
+        self.placed.sites.iter().filter_map(run).collect()
+    }
+}

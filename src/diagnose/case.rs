@@ -1,0 +1,325 @@
+//! Settles what is being judged: which run, on which job, on which machine, under which variables.
+
+use std::collections::BTreeMap;
+
+use super::Question;
+use super::knowledge::Knowledge;
+use super::setup::{Model, Setup, Test};
+use crate::collective::Op;
+use crate::error::{Error, Result};
+use crate::import::{Dossier, HardwareHints, Machine, NcclLog, PerfRun, Quote, Transport};
+use crate::topology::Topology;
+use crate::units::{Bytes, Rate, Time};
+
+/// The size that a figure without one is taken to be of.
+const LARGE: Bytes = Bytes(1 << 30);
+
+/// Variables that are faults in themselves, or name things that only the real machine has. The
+/// healthy machine is priced without them.
+const NEVER_HEALTHY: [&str; 7] = [
+    "NCCL_P2P_DISABLE",
+    "NCCL_SHM_DISABLE",
+    "NCCL_IB_DISABLE",
+    "NCCL_NET",
+    "NCCL_IB_HCA",
+    "NCCL_TOPO_FILE",
+    "NCCL_GRAPH_FILE",
+];
+const LEVELS: [&str; 2] = ["NCCL_P2P_LEVEL", "NCCL_NET_GDR_LEVEL"];
+
+/// A variable's value, and where it was seen.
+#[derive(Clone, Debug)]
+pub struct Variable {
+    pub value: String,
+    pub seen: String,
+}
+
+/// One measurement, and all that is known about it.
+pub struct Case<'a> {
+    pub question: &'a Question,
+    pub dossier: &'a Dossier,
+    pub machine: Machine,
+    /// The machine with nothing wrong in its settings.
+    pub healthy: Setup,
+    pub model: Model,
+    pub test: Test,
+    pub env: BTreeMap<String, Variable>,
+    /// Sizes and times, smallest first, with the best of any repeats. Empty if nothing was measured.
+    pub points: Vec<(Bytes, Time)>,
+    /// Where the run starts, unless the measurement is a bare figure.
+    pub place: Option<String>,
+    /// Whether a flag, run or log says how large the job is.
+    pub is_job_stated: bool,
+    pub notes: Vec<String>,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(
+        question: &'a Question,
+        dossier: &'a Dossier,
+        run: Option<&(String, PerfRun)>,
+    ) -> Result<Self> {
+        let mut notes = Vec::new();
+        let (place, run) = run.map(|(file, run)| (format!("{file}:{}", run.line), run)).unzip();
+        let (machine, [gpus, nodes, gpus_per_node]) = machine_and_sizes(question, dossier, run)?;
+        let job = machine.spec.build()?.job_of(gpus, nodes, gpus_per_node).map_err(Error::into_flag)?;
+        let mut points = run.map_or(Vec::new(), best_of_repeats);
+        let bytes = judged_size(question.size, &points);
+        let test = Test { op: choose_op(question, run, &mut notes), job, bytes };
+        if job.ranks < 2 {
+            return Err(one_gpu().origin(place.unwrap_or("--gpus".into())));
+        }
+        if let Some(figure) = question.figure.filter(|_| run.is_none()) {
+            points.push((bytes, bytes / figure.algbw(test.bus_factor())));
+            notes.extend(
+                question
+                    .size
+                    .is_none()
+                    .then(|| format!("the figure is taken to be for {LARGE}; pass --size")),
+            );
+        }
+        let is_job_stated = stated_sizes(question, dossier, run) != [None; 3];
+        if !is_job_stated && machine.spec.fabric.is_some() {
+            notes.push(format!(
+                "the job is taken to be {} GPUs on {} nodes; pass --nodes",
+                job.ranks, job.nodes
+            ));
+        }
+        let env = variables(question, dossier, run);
+        let (healthy, model) = healthy_model(&machine, &env, &test, &mut notes)?;
+        Ok(Self {
+            question,
+            dossier,
+            machine,
+            healthy,
+            model,
+            test,
+            env,
+            points,
+            place,
+            is_job_stated,
+            notes,
+        })
+    }
+
+    pub fn topology(&self) -> &Topology {
+        &self.model.topology
+    }
+
+    /// The bus bandwidth of the healthy machine.
+    pub fn expected(&self, bytes: Bytes) -> Rate {
+        self.test.busbw(bytes, self.model.time(bytes, &self.question.constants))
+    }
+
+    /// The bus bandwidth of another setup, if it is enough above the healthy one's to be worth a change.
+    pub fn worthwhile_rate(&self, setup: &Setup) -> Option<Rate> {
+        let least = self.expected(self.test.bytes) * Knowledge::get().limits.worthwhile_gain;
+        self.test.simulate(setup, &self.question.constants).filter(|rate| *rate >= least)
+    }
+
+    /// The time measured at the size that is judged.
+    pub fn measured(&self) -> Option<Time> {
+        self.points.iter().find(|(bytes, _)| *bytes == self.test.bytes).map(|(_, time)| *time)
+    }
+
+    /// Whether the files or flags say enough of the hardware to predict anything.
+    pub fn knows_hardware(&self) -> bool {
+        !self.machine.assumes("node.gpu") || self.machine.wiring.is_some() || self.question.topology.is_some()
+    }
+
+    /// Whether the job leaves its NVLink domain.
+    pub fn uses_network(&self) -> bool {
+        self.test.job.nodes > self.topology().domain_nodes()
+    }
+
+    /// Whether some of a node's GPUs have no NVLink path to the others.
+    pub fn has_pcie_peers(&self) -> bool {
+        let (_, cells) = self.topology().matrix();
+        let used = self.test.job.gpus_per_node as usize;
+        let mut parts = petgraph::unionfind::UnionFind::new(used);
+        let is_linked = |cell: &str| cell.starts_with("NV") || cell == "XGMI";
+        (0..used)
+            .for_each(|a| (0..a).filter(|&b| is_linked(&cells[a][b])).for_each(|b| _ = parts.union(a, b)));
+        (1..used).any(|gpu| !parts.equiv(0, gpu))
+    }
+
+    /// How many of a node's NICs the job can keep busy.
+    pub fn nics_in_reach(&self) -> u32 {
+        let (node, used) = (self.topology().node(), self.test.job.gpus_per_node);
+        (used * node.nics / node.gpus).max(used).min(node.nics)
+    }
+
+    pub fn uses_pcie(&self) -> bool {
+        self.uses_network() || self.has_pcie_peers()
+    }
+
+    /// The logs' transports whose names start so.
+    pub fn transports(&self, start: &'static str) -> impl Iterator<Item = &Transport> {
+        self.dossier.logs.iter().flat_map(|log| &log.transports).filter(move |t| t.name.starts_with(start))
+    }
+
+    /// The first line on which a log takes such a transport.
+    pub fn line_via(&self, start: &'static str) -> Option<&Quote> {
+        self.transports(start).next().map(|transport| &transport.quote)
+    }
+
+    /// Whether a log covers NCCL's start, where it reports each variable that it reads.
+    pub fn has_whole_log(&self) -> bool {
+        self.dossier.logs.iter().any(|log| log.network.is_some() && !log.transports.is_empty())
+    }
+
+    /// A variable, if it has one of these values.
+    pub fn variable(&self, name: &str, values: &[&str]) -> Option<&Variable> {
+        self.env
+            .get(name)
+            .filter(|variable| values.iter().any(|value| variable.value.eq_ignore_ascii_case(value)))
+    }
+}
+
+fn one_gpu() -> Error {
+    Error::new("a run on one GPU moves nothing between GPUs, so it has no bus bandwidth")
+        .fix("run the test on two or more, as with `-g 8`, or pass --nodes")
+}
+
+/// The run's size nearest to the one asked for, or its largest.
+fn judged_size(asked: Option<Bytes>, points: &[(Bytes, Time)]) -> Bytes {
+    let wanted = asked.map_or(u64::MAX, |bytes| bytes.0);
+    points.iter().map(|point| point.0).min_by_key(|bytes| bytes.0.abs_diff(wanted)).or(asked).unwrap_or(LARGE)
+}
+
+fn best_of_repeats(run: &PerfRun) -> Vec<(Bytes, Time)> {
+    let mut points = run.points.clone();
+    points.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.0.total_cmp(&b.1.0)));
+    points.dedup_by_key(|point| point.0);
+    points
+}
+
+fn choose_op(question: &Question, run: Option<&PerfRun>, notes: &mut Vec<String>) -> Op {
+    let possible = run.map_or(&[][..], |run| &run.ops);
+    match (question.op, possible) {
+        (Some(op), [only]) if op != *only => {
+            notes.push(format!("the run is of {only}, so --op {op} is passed over"));
+            *only
+        }
+        (Some(op), _) => op,
+        (None, [first, others @ ..]) => {
+            let others: Vec<&str> = others.iter().map(|op| op.name()).collect();
+            notes.extend((!others.is_empty()).then(|| {
+                format!("the run is taken as {first}, but could be {}; pass --op", others.join(" or "))
+            }));
+            *first
+        }
+        (None, []) => Op::AllReduce,
+    }
+}
+
+/// The job's GPUs, nodes and GPUs a node: from flags, else the run, else a log.
+fn stated_sizes(question: &Question, dossier: &Dossier, run: Option<&PerfRun>) -> [Option<u32>; 3] {
+    let log = dossier.logs.iter().max_by_key(|log| log.ranks.last());
+    let flags = [question.gpus, question.hints.nodes, question.hints.gpus_per_node];
+    if flags.iter().flatten().count() >= 2 {
+        return flags;
+    }
+    let logged_ranks =
+        log.and_then(|log| log.ranks.last().copied().or_else(|| log.highest_rank?.checked_add(1)));
+    let gpus =
+        question.gpus.or(run.and_then(|run| run.ranks)).or(logged_ranks.filter(|_| flags == [None; 3]));
+    let in_run = run.and_then(|run| run.gpus_per_node).filter(|_| flags[1].is_none());
+    let crosses = |log: &&NcclLog| log.transports.iter().any(|t| t.name.starts_with("NET"));
+    let hosts = log.map(|log| (log.hosts.len() as u32).max(if crosses(&log) { 2 } else { 1 }));
+    let logged_nodes =
+        log.and_then(|log| log.nodes).or(hosts).filter(|&nodes| gpus.is_none_or(|gpus| gpus % nodes == 0));
+    let gpus_per_node = flags[2].or(in_run);
+    [gpus, flags[1].or(logged_nodes.filter(|_| gpus.is_none() || gpus_per_node.is_none())), gpus_per_node]
+}
+
+/// The machine, on a fabric large enough for the job.
+fn machine_and_sizes(
+    question: &Question,
+    dossier: &Dossier,
+    run: Option<&PerfRun>,
+) -> Result<(Machine, [Option<u32>; 3])> {
+    let [gpus, mut nodes, gpus_per_node] = stated_sizes(question, dossier, run);
+    let used = gpus_per_node.or(gpus.zip(nodes).map(|(gpus, nodes)| gpus.div_ceil(nodes)));
+    let make = |hints: &HardwareHints| match &question.topology {
+        Some(source) => Machine::from_topology(source, dossier, hints),
+        None => Machine::new(dossier, hints),
+    };
+    let mut hints = HardwareHints { nodes: None, gpus_per_node: used, ..question.hints.clone() };
+    let mut alone = make(&hints)?;
+    if let (Some(gpus), None) = (gpus.filter(|&gpus| gpus < alone.spec.node.gpus), used) {
+        hints.gpus_per_node = Some(gpus);
+        alone = make(&hints)?;
+    }
+    // With no job at all, the evidence is weighed for one that would use everything it speaks of.
+    let is_open =
+        (gpus, nodes, run, question.figure) == (None, None, None, None) && alone.spec.fabric.is_none();
+    if is_open
+        && (alone.wiring.as_ref().is_some_and(|wiring| !wiring.nics.is_empty())
+            || alone.assumes("node.gpus")
+            || alone.spec.node.gpus == 1)
+    {
+        nodes = Some(2);
+    }
+    hints.nodes = nodes.or(gpus.map(|gpus| gpus.div_ceil(used.unwrap_or(alone.spec.node.gpus).max(1))));
+    Ok((make(&hints)?, [gpus, nodes, gpus_per_node]))
+}
+
+fn variables(question: &Question, dossier: &Dossier, run: Option<&PerfRun>) -> BTreeMap<String, Variable> {
+    let plain = |seen: &'static str| {
+        move |setting: &String| {
+            let (name, value) = setting.split_once('=')?;
+            Some((
+                name.to_uppercase(),
+                Variable { value: value.to_owned(), seen: format!("{seen} `{setting}`") },
+            ))
+        }
+    };
+    let in_files =
+        dossier.hosts.iter().map(|host| &host.env).chain(dossier.logs.iter().map(|log| &log.env)).flatten();
+    let quoted = in_files.map(|(name, (value, quote))| {
+        (name.clone(), Variable { value: value.clone(), seen: quote.to_string() })
+    });
+    let of_run = run.iter().flat_map(|run| &run.env).filter_map(plain("the run has"));
+    of_run.chain(quoted).chain(question.env.iter().filter_map(plain("--env gives"))).collect()
+}
+
+/// Whether a level turns its feature off.
+pub fn is_off_level(value: &str) -> bool {
+    ["0", "LOC"].iter().any(|off| value.eq_ignore_ascii_case(off))
+}
+
+/// The machine with its faults of configuration taken out. A variable that the engine refuses is
+/// left out, since the real run went ahead.
+fn healthy_model(
+    machine: &Machine,
+    env: &BTreeMap<String, Variable>,
+    test: &Test,
+    notes: &mut Vec<String>,
+) -> Result<(Setup, Model)> {
+    let is_harmful = |name: &str, value: &str| {
+        NEVER_HEALTHY.contains(&name) || (LEVELS.contains(&name) && is_off_level(value))
+    };
+    let kept = env.iter().filter(|(name, variable)| !is_harmful(name, &variable.value));
+    let mut setup = Setup {
+        spec: machine.spec.clone(),
+        env: kept.map(|(name, variable)| (name.clone(), variable.value.clone())).collect(),
+    };
+    setup.spec.node.acs = None;
+    setup.spec.node.gdr = setup.spec.node.gdr.filter(|&on| on);
+    if let Ok(model) = test.model(&setup) {
+        return Ok((setup, model));
+    }
+    let wanted = std::mem::take(&mut setup.env);
+    let mut model = test.model(&setup)?;
+    for (name, value) in &wanted {
+        let tried = setup.with_variable(name, value);
+        match test.model(&tried) {
+            Ok(accepted) => (setup, model) = (tried, accepted),
+            Err(error) => {
+                notes.push(format!("{name}={value} is left out of the prediction: {}", error.brief()))
+            }
+        }
+    }
+    Ok((setup, model))
+}

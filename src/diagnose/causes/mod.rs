@@ -1,0 +1,194 @@
+//! Finds the causes that the evidence allows, simulates each on the user's machine, and ranks them.
+//!
+//! A detector returns a [`Lead`], or `None` if its cause cannot apply or the files rule it out.
+
+mod network;
+mod node;
+mod software;
+
+use rayon::prelude::*;
+use serde::Serialize;
+
+use super::case::Case;
+use super::knowledge::Knowledge;
+use super::setup::Setup;
+use super::verdict::Verdict;
+use crate::names::named_enum;
+use crate::units::Rate;
+
+named_enum! {
+    /// How much the files say for a cause, most first.
+    pub enum Standing: "standing" { Shown = "shown", Hinted = "hinted", Possible = "possible" }
+}
+
+type Detector = fn(&Case<'_>) -> Option<Lead>;
+
+const DETECTORS: [(&str, Detector); 19] = [
+    ("acs", node::acs),
+    ("iommu", node::iommu),
+    ("no-p2p", node::no_p2p),
+    ("pcie-downgraded", node::pcie_downgraded),
+    ("nvlink-down", node::nvlink_down),
+    ("amd-nps1", node::amd_nps1),
+    ("vm-topology", node::vm_topology),
+    ("socket-fallback", network::socket_fallback),
+    ("gdr-off", network::gdr_off),
+    ("nic-unused", network::nic_unused),
+    ("cross-socket", network::cross_socket),
+    ("slow-link", network::slow_link),
+    ("p2p-disabled-by-env", software::p2p_disabled),
+    ("p2p-through-cpu", software::p2p_through_cpu),
+    ("cpu-affinity", software::cpu_affinity),
+    ("bad-topo-file", software::bad_topo_file),
+    ("forced-setting", software::forced_setting),
+    ("container-isolation", software::container_isolation),
+    ("small-dev-shm", software::small_dev_shm),
+];
+
+/// A cause that may be at work, before it is simulated.
+struct Lead {
+    standing: Standing,
+    evidence: String,
+    /// The forms the fault could take. None if the engine has no model of it.
+    faulty: Vec<Setup>,
+    /// The machine after the fix, if that is not the healthy one.
+    mended: Option<Setup>,
+    /// A trait of the design or a deliberate choice, which does not make a run suspect.
+    is_by_design: bool,
+}
+
+/// A cause, with what it would do to this test. Rates are bus bandwidths in GB/s.
+#[derive(Debug, Serialize)]
+pub struct Cause {
+    pub id: &'static str,
+    pub title: &'static str,
+    pub standing: Standing,
+    pub evidence: String,
+    pub fix: &'static str,
+    /// A command that shows whether it is there.
+    pub check: &'static str,
+    pub busbw_with_fault_gb_s: Option<f64>,
+    pub busbw_after_fix_gb_s: Option<f64>,
+    /// After the fix over with the fault.
+    pub gain: Option<f64>,
+    #[serde(skip)]
+    pub setup: Option<Setup>,
+    #[serde(skip)]
+    pub score: f64,
+    #[serde(skip)]
+    is_by_design: bool,
+}
+
+impl Lead {
+    fn new(standing: Standing, evidence: impl Into<String>) -> Self {
+        Self { standing, evidence: evidence.into(), faulty: Vec::new(), mended: None, is_by_design: false }
+    }
+
+    fn shown(evidence: impl Into<String>) -> Self {
+        Self::new(Standing::Shown, evidence)
+    }
+
+    fn hinted(evidence: impl Into<String>) -> Self {
+        Self::new(Standing::Hinted, evidence)
+    }
+
+    /// `lacking` is what would have settled it.
+    fn possible(lacking: &str) -> Self {
+        Self::new(Standing::Possible, format!("none yet; {lacking} would settle it"))
+    }
+
+    fn simulated(self, faulty: impl IntoIterator<Item = Setup>) -> Self {
+        Self { faulty: faulty.into_iter().collect(), ..self }
+    }
+
+    /// For a fault that the described machine has built in, so that the prediction includes it.
+    fn built_in(self, case: &Case<'_>, mended: Setup) -> Self {
+        Self { faulty: vec![case.healthy.clone()], mended: Some(mended), ..self }
+    }
+
+    fn by_design(self, is_by_design: bool) -> Self {
+        Self { is_by_design, ..self }
+    }
+}
+
+/// The causes worth naming under a verdict, likeliest first: those that the files show, then by how
+/// often each occurs, whether they hint at it and how near its simulation comes to the measurement.
+pub fn rank(case: &Case<'_>, verdict: Verdict) -> Vec<Cause> {
+    let is_slow = verdict >= Verdict::Suspect;
+    let is_wanted = |lead: &Lead| match lead.standing {
+        Standing::Shown => true,
+        Standing::Hinted => verdict != Verdict::Healthy || lead.faulty.contains(&case.healthy),
+        Standing::Possible => is_slow,
+    };
+    let leads = DETECTORS.iter().filter_map(|&(id, detect)| Some((id, detect(case).filter(is_wanted)?)));
+    let mut causes: Vec<Cause> =
+        Vec::from_iter(leads).into_par_iter().map(|(id, lead)| weigh(case, id, lead)).collect();
+    causes.retain(|cause| {
+        is_slow || cause.is_worth_mending() || (verdict == Verdict::Unknown && !cause.is_by_design)
+    });
+    let is_shown = |cause: &Cause| cause.standing == Standing::Shown;
+    causes.sort_by(|a, b| is_shown(b).cmp(&is_shown(a)).then(b.score.total_cmp(&a.score)));
+    causes
+}
+
+fn weigh(case: &Case<'_>, id: &'static str, lead: Lead) -> Cause {
+    /// The fit of a cause that cannot be compared: that of a simulation two deviations off.
+    const NO_FIT: f64 = 0.2;
+    let (sheet, constants) = (&Knowledge::get().causes[id], &case.question.constants);
+    let simulate = |setup: &Setup| case.test.simulate(setup, constants).filter(|_| case.knows_hardware());
+    let measured = case.measured().map(|time| case.test.busbw(case.test.bytes, time));
+    let fit = |rate: Rate| {
+        let deviations = |measured: Rate| (measured.0 / rate.0).ln() / Knowledge::get().limits.fit_spread;
+        measured.map_or(NO_FIT, |measured| 1.0 / (1.0 + deviations(measured).powi(2)))
+    };
+    let simulated = lead.faulty.into_iter().rev().filter_map(|setup| Some((simulate(&setup)?, setup)));
+    let (faulty, setup) = simulated.max_by(|a, b| fit(a.0).total_cmp(&fit(b.0))).unzip();
+    let mended =
+        faulty.and_then(|_| lead.mended.as_ref().map_or(Some(case.expected(case.test.bytes)), simulate));
+    let hint = if lead.standing == Standing::Hinted { Knowledge::get().limits.hint_weight } else { 1.0 };
+    Cause {
+        id,
+        title: &sheet.title,
+        standing: lead.standing,
+        evidence: lead.evidence,
+        fix: &sheet.fix,
+        check: &sheet.check,
+        busbw_with_fault_gb_s: faulty.map(Rate::gb_s),
+        busbw_after_fix_gb_s: mended.map(Rate::gb_s),
+        gain: mended.zip(faulty).map(|(mended, faulty)| mended.0 / faulty.0).filter(|gain| gain.is_finite()),
+        setup,
+        score: sheet.weight * hint * faulty.map_or(NO_FIT, fit),
+        is_by_design: lead.is_by_design,
+    }
+}
+
+impl Cause {
+    fn is_worth_mending(&self) -> bool {
+        self.gain.is_none_or(|gain| gain >= Knowledge::get().limits.worthwhile_gain)
+    }
+
+    /// Whether the files show a fault that matters, and the measurement, if there is one, is nearer
+    /// the rate with it than the rate without.
+    pub fn is_at_work(&self, measured_gb_s: Option<f64>) -> bool {
+        let halfway = self
+            .busbw_with_fault_gb_s
+            .zip(self.busbw_after_fix_gb_s)
+            .map(|(with, after)| (with * after).sqrt());
+        self.standing == Standing::Shown
+            && !self.is_by_design
+            && self.is_worth_mending()
+            && measured_gb_s.is_none_or(|measured| halfway.is_some_and(|halfway| measured < halfway))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_detector_has_a_sheet_and_every_sheet_a_detector() {
+        let mut ids = DETECTORS.map(|(id, _)| id);
+        ids.sort_unstable();
+        assert!(Knowledge::get().causes.keys().eq(ids));
+    }
+}

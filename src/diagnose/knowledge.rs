@@ -1,0 +1,74 @@
+//! The limits, causes and advice of `catalog/data/diagnose.toml`.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::{Family, Technology, embedded};
+use crate::topology::Topology;
+use crate::units::{Bytes, Rate};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Knowledge {
+    pub limits: Limits,
+    pub causes: BTreeMap<String, CauseSheet>,
+    pub tuning: Vec<Tuning>,
+}
+
+/// Where the verdicts part. The data file explains each.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Limits {
+    pub healthy: (f64, f64),
+    pub large: Bytes,
+    pub faulty: f64,
+    pub faulty_of_slow_end: f64,
+    pub worthwhile_gain: f64,
+    pub modest_nic: Rate,
+    pub hint_weight: f64,
+    pub fit_spread: f64,
+    pub starved_proxy_share: f64,
+}
+
+/// What is said of a cause, whatever the machine.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CauseSheet {
+    pub title: String,
+    pub weight: f64,
+    pub check: String,
+    pub fix: String,
+}
+
+/// A setting that helped on hardware of this kind.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tuning {
+    #[serde(skip_serializing)]
+    gpu: Option<String>,
+    #[serde(skip_serializing)]
+    family: Option<Family>,
+    #[serde(skip_serializing)]
+    technology: Option<Technology>,
+    pub setting: String,
+    pub effect: String,
+}
+
+impl Knowledge {
+    pub fn get() -> &'static Self {
+        static KNOWLEDGE: LazyLock<Knowledge> =
+            LazyLock::new(|| embedded(include_str!("../catalog/data/diagnose.toml")));
+        &KNOWLEDGE
+    }
+}
+
+impl Tuning {
+    pub fn suits(&self, topology: &Topology) -> bool {
+        let (gpu, fabric) = (topology.gpu(), topology.fabric());
+        self.gpu.as_ref().is_none_or(|name| gpu.kinds().contains(&name.as_str()))
+            && self.family.is_none_or(|family| family == gpu.family)
+            && self.technology.is_none_or(|wanted| fabric.is_some_and(|fabric| fabric.technology == wanted))
+    }
+}

@@ -1,0 +1,129 @@
+//! The one error type: a cause, where it is, and how to fix it.
+
+use std::fmt;
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+/// A result whose error is [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a question could not be answered. Its `Display` names the place, the cause and the fix.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Error(Box<Detail>);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Detail {
+    cause: String,
+    fix: Option<String>,
+    key: Option<String>,
+    origin: Option<String>,
+    excerpt: Option<Excerpt>,
+}
+
+/// One line of a file, and the bytes of it that are at fault.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Excerpt {
+    pub line: usize,
+    pub text: String,
+    pub span: Range<usize>,
+}
+
+impl Error {
+    pub(crate) fn new(cause: impl Into<String>) -> Self {
+        Self(Box::new(Detail { cause: cause.into(), ..Detail::default() }))
+    }
+
+    /// Says what the user should do.
+    pub(crate) fn fix(mut self, fix: impl Into<String>) -> Self {
+        self.0.fix = Some(fix.into());
+        self
+    }
+
+    /// Blames a setting by its dotted name, such as `fabric.nodes`. The caller that knows where
+    /// the setting came from turns that into a line or a flag.
+    pub(crate) fn key(mut self, key: impl Into<String>) -> Self {
+        self.0.key = Some(key.into());
+        self
+    }
+
+    /// Says which of several things the error is about.
+    pub(crate) fn context(mut self, subject: &str) -> Self {
+        self.0.cause = format!("{subject}: {}", self.0.cause);
+        self
+    }
+
+    /// Names the file or flag at fault, unless the error already has a place.
+    pub(crate) fn origin(mut self, origin: impl Into<String>) -> Self {
+        self.0.origin.get_or_insert_with(|| origin.into());
+        self
+    }
+
+    pub(crate) fn excerpt(mut self, file: &str, excerpt: Excerpt) -> Self {
+        self.0.origin = Some(file.to_owned());
+        self.0.excerpt = Some(excerpt);
+        self
+    }
+
+    /// The setting this error blames, if it has not been traced to a file or flag yet.
+    pub(crate) fn unplaced_key(&self) -> Option<&str> {
+        self.0.key.as_deref().filter(|_| !self.is_placed())
+    }
+
+    pub(crate) fn is_placed(&self) -> bool {
+        self.0.origin.is_some()
+    }
+
+    /// Traces a blamed setting such as `seq_len` to its flag, `--seq-len`.
+    pub(crate) fn into_flag(self) -> Self {
+        match self.unplaced_key().map(|key| format!("--{}", key.replace('_', "-"))) {
+            Some(flag) => self.origin(flag),
+            None => self,
+        }
+    }
+
+    /// The file or flag at fault, unless the error shows a line of it.
+    pub(crate) fn origin_without_line(&self) -> Option<&str> {
+        self.0.origin.as_deref().filter(|_| self.0.excerpt.is_none())
+    }
+
+    /// Blames `key` in place of the file or flag that was blamed.
+    pub(crate) fn moved_to(mut self, key: impl Into<String>) -> Self {
+        self.0.origin = None;
+        self.key(key)
+    }
+
+    pub(crate) fn cause(&self) -> &str {
+        &self.0.cause
+    }
+
+    /// Cause and fix on one line, for places that add their own location.
+    pub(crate) fn brief(&self) -> String {
+        match &self.0.fix {
+            Some(fix) => format!("{}; {fix}", self.0.cause),
+            None => self.0.cause.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Detail { cause, fix, key, origin, excerpt } = &*self.0;
+        match (origin.as_ref().or(key.as_ref()), excerpt) {
+            (Some(file), Some(excerpt)) => {
+                let snippet = Snippet::source(&excerpt.text)
+                    .path(file)
+                    .line_start(excerpt.line)
+                    .annotation(AnnotationKind::Primary.span(excerpt.span.clone()));
+                let title = Level::ERROR.no_name().primary_title(cause);
+                let report = [Group::with_title(title).element(snippet)];
+                f.write_str(&Renderer::plain().render(&report))?;
+            }
+            (Some(place), None) => write!(f, "{place}: {cause}")?,
+            (None, _) => f.write_str(cause)?,
+        }
+        fix.iter().try_for_each(|fix| write!(f, "\n  fix: {fix}"))
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,223 @@
+//! Algorithms side by side, and where the winner changes.
+
+use std::ops::RangeInclusive;
+
+use rayon::prelude::*;
+use serde_json::{Value, json};
+
+use super::amount::Amount;
+use super::classroom::Priced;
+use super::lesson::Lesson;
+use super::tally::Tally;
+use crate::collective::{Algorithm, Op};
+use crate::report::{Axis, Cell, Chart, Document, Lines, Map, Plot, Scale, Series, Table, cells};
+use crate::units::{Bytes, Time};
+
+const SMALL: Bytes = Bytes(32 << 10);
+const LARGE: Bytes = Bytes(700_000_000);
+/// Rank counts double up to this.
+const MOST_RANKS: u32 = 4096;
+/// Pictures cover sizes of two to these powers.
+const PICTURED: RangeInclusive<u32> = 6..=34;
+/// Times closer than this share are a tie.
+const TIE: f64 = 1e-9;
+
+pub struct Rivals {
+    lesson: Lesson,
+    /// On the lesson's ranks. The first is the yardstick: the ring, where there is one.
+    here: Vec<Priced>,
+    tallies: Vec<Tally>,
+    /// The same algorithms, where they can run, on other numbers of ranks.
+    elsewhere: Vec<(u32, Vec<Priced>)>,
+}
+
+/// Where an algorithm beats the yardstick, along sizes or rank counts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Lead {
+    Never,
+    Always,
+    Below(u64),
+    From(u64),
+}
+
+impl Rivals {
+    pub fn new(lesson: &Lesson) -> Self {
+        use Algorithm::{Binomial, Direct, Hierarchical, Naive, Pairwise, Ring, Sharp, Tree};
+        let Lesson { op, algorithm, classroom, .. } = *lesson;
+        let mut algorithms = match op {
+            Op::AllToAll | Op::SendRecv => vec![Pairwise, Direct],
+            _ => vec![Ring, Naive, Binomial, Tree, Hierarchical, Sharp],
+        };
+        algorithms.extend((!algorithms.contains(&algorithm)).then_some(algorithm));
+        let on = |ranks: u32| -> Vec<Priced> {
+            algorithms
+                .par_iter()
+                .filter_map(|&algorithm| classroom.with_ranks(ranks).price(op, algorithm).ok())
+                .collect()
+        };
+        let first = classroom.network.map_or(2, |network| 2 * network.gpus_per_node);
+        let counts = std::iter::successors(Some(first), |ranks| Some(ranks * 2))
+            .take_while(|&ranks| ranks <= MOST_RANKS);
+        let here = on(classroom.ranks);
+        let tallies = here.iter().map(Priced::tally).collect();
+        Self { lesson: *lesson, here, tallies, elsewhere: counts.map(|ranks| (ranks, on(ranks))).collect() }
+    }
+
+    /// Time is linear in size, so two algorithms cross at most once.
+    fn lead_by_size(&self, rival: &Priced) -> Lead {
+        let leads = |size: u64| beats(rival.time(Bytes(size)), self.here[0].time(Bytes(size)));
+        let (mut low, mut high) = (1, Bytes::MAX.0);
+        let (at_first, at_last) = (leads(low), leads(high));
+        while at_first != at_last && high - low > 1 {
+            let middle = low.midpoint(high);
+            *(if leads(middle) == at_first { &mut low } else { &mut high }) = middle;
+        }
+        let transfer = |priced: &Priced| priced.time(Bytes::MAX) - priced.time(Bytes(0));
+        let ties_in_the_end = !beats(transfer(&self.here[0]), transfer(rival));
+        match (at_first, at_last) {
+            (true, _) if at_last || ties_in_the_end => Lead::Always,
+            (true, _) => Lead::Below(high),
+            (false, true) => Lead::From(high),
+            (false, false) => Lead::Never,
+        }
+    }
+
+    fn lead_by_ranks(&self, rival: Algorithm) -> Lead {
+        let leads = self.elsewhere.iter().filter_map(|(ranks, all)| {
+            let rival = all.iter().find(|priced| priced.algorithm == rival)?;
+            Some((u64::from(*ranks), beats(rival.time(self.lesson.size), all[0].time(self.lesson.size))))
+        });
+        let leads: Vec<(u64, bool)> = leads.collect();
+        match leads.chunk_by(|a, b| a.1 == b.1).collect::<Vec<_>>()[..] {
+            [[(_, true), ..]] => Lead::Always,
+            [] | [_] => Lead::Never,
+            [.., [(ranks, true), ..]] => Lead::From(*ranks),
+            [.., last] => Lead::Below(last[0].0),
+        }
+    }
+
+    pub fn describe(&self, document: &mut Document) {
+        if self.here.len() < 2 {
+            return;
+        }
+        let (yardstick, Lesson { size, classroom, .. }) = (self.here[0].algorithm, self.lesson);
+        document.section("Side by side").table(self.table()).paragraph(format!(
+            "* marks the fastest. The last two columns say where each beats {yardstick}: at which sizes on {} \
+             ranks, and on how many ranks for {size} (doubling up to {MOST_RANKS}).",
+            classroom.ranks
+        ));
+        document.chart(self.curves()).chart(self.map());
+        let group = classroom.network_for(Algorithm::Hierarchical).gpus_per_node;
+        if classroom.network.is_none()
+            && self.here.iter().any(|priced| priced.algorithm == Algorithm::Hierarchical)
+        {
+            document.assumption(format!(
+                "With one tier, hierarchical puts the ranks in groups of {group}. For two tiers, pass --gpus-per-node."
+            ));
+        }
+    }
+
+    pub fn table(&self) -> Table {
+        let own = self.lesson.size;
+        let sizes = [own, if own.0 > 1 << 20 { SMALL } else { LARGE }];
+        let [first, second] = sizes.map(|size| format!("At {size}"));
+        let leads = format!("Beats {} at", self.here[0].algorithm);
+        let mut table =
+            Table::new(["Algorithm", "Steps", "Most sent", &first, &second, &leads, "With this size, on"]);
+        for (index, (priced, tally)) in self.here.iter().zip(&self.tallies).enumerate() {
+            let [first, second] = sizes.map(|size| {
+                let fastest = !self.here.iter().any(|other| beats(other.time(size), priced.time(size)));
+                Cell::from(priced.time(size)).strong(fastest)
+            });
+            let by_size =
+                self.lead_by_size(priced).words("size", |size| Amount::like(own, Bytes(size)).to_string());
+            let by_ranks =
+                self.lead_by_ranks(priced.algorithm).words("count", |ranks| format!("{ranks} ranks"));
+            let [by_size, by_ranks] = [by_size, by_ranks].map(|words| (index > 0).then_some(words));
+            table.row(cells![
+                priced.algorithm.name(),
+                tally.steps,
+                Amount::of(own, tally.most_sent),
+                first,
+                second,
+                by_size,
+                by_ranks
+            ]);
+        }
+        table
+    }
+
+    fn curves(&self) -> Chart {
+        let curve = |priced: &Priced| {
+            Series::line(priced.algorithm.name(), pictured().map(|size| (size.as_f64(), priced.time(size).0)))
+        };
+        let (x, y) = (Axis::new("Size", Scale::Bytes), Axis::new("Time", Scale::Time));
+        let title = format!("Time against size on {} ranks", self.lesson.classroom.ranks);
+        Chart::new(title, Plot::Lines(Lines { x, y, series: self.here.iter().map(curve).collect() }))
+    }
+
+    /// Switches that add win everywhere, and on one tier so does grouping, so those are left out.
+    fn map(&self) -> Chart {
+        let competes = |priced: &&Priced| match priced.algorithm {
+            Algorithm::Sharp | Algorithm::CollnetChain | Algorithm::Nvls | Algorithm::NvlsTree => false,
+            Algorithm::Hierarchical => self.lesson.classroom.network.is_some(),
+            _ => true,
+        };
+        let row = |(ranks, all): &(u32, Vec<Priced>)| {
+            let winner = |size| {
+                let faster = |best, next| {
+                    if beats(Priced::time(next, size), Priced::time(best, size)) { next } else { best }
+                };
+                all.iter().filter(competes).reduce(faster).map(|best| best.algorithm.to_string())
+            };
+            (ranks.to_string(), pictured().map(winner).collect())
+        };
+        let names: Vec<&str> =
+            self.here.iter().filter(competes).map(|priced| priced.algorithm.name()).collect();
+        let map = Map {
+            x_label: "Size".to_owned(),
+            y_label: "Ranks".to_owned(),
+            columns: pictured().map(|size| size.to_string()).collect(),
+            rows: self.elsewhere.iter().map(row).collect(),
+            categories: self.here.iter().map(|priced| priced.algorithm.to_string()).collect(),
+        };
+        Chart::new(format!("The fastest of {}", names.join(", ")), Plot::Map(map))
+    }
+
+    pub fn json(&self) -> Value {
+        let entry = |(priced, tally): (&Priced, &Tally)| {
+            json!({
+                "algorithm": priced.algorithm,
+                "steps": tally.steps,
+                "bytes_sent_per_rank": self.lesson.size.times(tally.most_sent).0,
+                "time_us": priced.time(self.lesson.size).us(),
+                "crossover_bytes": self.lead_by_size(priced).crossover(),
+                "crossover_ranks": self.lead_by_ranks(priced.algorithm).crossover(),
+            })
+        };
+        self.here.iter().zip(&self.tallies).map(entry).collect()
+    }
+}
+
+impl Lead {
+    fn words(self, noun: &str, amount: impl Fn(u64) -> String) -> String {
+        match self {
+            Self::Never => format!("no {noun}"),
+            Self::Always => format!("every {noun}"),
+            Self::Below(limit) => format!("under {}", amount(limit)),
+            Self::From(limit) => format!("{} and more", amount(limit)),
+        }
+    }
+
+    fn crossover(self) -> Option<u64> {
+        if let Self::Below(limit) | Self::From(limit) = self { Some(limit) } else { None }
+    }
+}
+
+fn beats(time: Time, other: Time) -> bool {
+    time.0 < other.0 * (1.0 - TIE)
+}
+
+fn pictured() -> impl Iterator<Item = Bytes> {
+    PICTURED.map(|power| Bytes(1 << power))
+}

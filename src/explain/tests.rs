@@ -1,0 +1,149 @@
+use serde_json::Value;
+
+use super::*;
+use crate::collective::{Algorithm, Op};
+use crate::units::{Bytes, Rate, Time};
+use crate::workload::Strategy;
+
+const SIZE: Bytes = Bytes(400_000_000);
+
+fn tier(gb_s: f64, us: f64) -> Tier {
+    Tier { bandwidth: Rate::from_gb_s(gb_s), latency: Time::from_us(us) }
+}
+
+fn flat(ranks: u32) -> Classroom {
+    Classroom { ranks, link: tier(100.0, 5.0), network: None }
+}
+
+fn lesson(algorithm: Algorithm, classroom: Classroom) -> Value {
+    Lesson { op: Op::AllReduce, algorithm, size: SIZE, classroom, algbw: None }.explain().unwrap().json
+}
+
+#[track_caller]
+fn assert_close(value: f64, expected: f64) {
+    assert!((value - expected).abs() <= 1e-6 * expected, "{value} is not {expected}");
+}
+
+fn number(json: &Value, field: &str) -> f64 {
+    json[field].as_f64().unwrap()
+}
+
+/// At 100 GB/s the buffer takes 4000 us on one link.
+#[test]
+fn one_tier_matches_the_closed_forms() {
+    for (algorithm, steps, sent, time) in [
+        (Algorithm::Ring, 30, 1.875, 30.0 * 5.0 + 1.875 * 4000.0),
+        (Algorithm::Naive, 2, 15.0, 2.0 * 5.0 + 30.0 * 4000.0),
+        (Algorithm::Direct, 1, 15.0, 5.0 + 15.0 * 4000.0),
+        (Algorithm::Binomial, 8, 4.0, 8.0 * (5.0 + 4000.0)),
+        (Algorithm::Tree, 8, 2.0, 8.0 * 5.0 + 2.0 * 4000.0),
+        (Algorithm::HalvingDoubling, 8, 1.875, 8.0 * 5.0 + 1.875 * 4000.0),
+        (Algorithm::RecursiveDoubling, 4, 4.0, 4.0 * (5.0 + 4000.0)),
+        (Algorithm::Hierarchical, 12, 1.875, 12.0 * 5.0 + 1.875 * 4000.0),
+        (Algorithm::Sharp, 2, 1.0, 5.0 + 4000.0),
+    ] {
+        let priced = flat(16).price(Op::AllReduce, algorithm).unwrap();
+        assert_eq!((priced.tally().steps, priced.tally().most_sent), (steps, sent), "{algorithm}");
+        assert_close(priced.time(SIZE).us(), time);
+    }
+}
+
+/// Four nodes of eight, at 400 GB/s and 1 us inside and 25 GB/s and 10 us between.
+#[test]
+fn two_tiers_match_the_closed_forms() {
+    for (algorithm, nics, time) in [
+        (Algorithm::Ring, 1, 62.0 * 10.0 + 62.0 / 32.0 * 16_000.0),
+        (Algorithm::Hierarchical, 1, 14.0 + 1.75 * 1000.0 + 60.0 + 1.5 * 16_000.0),
+        (Algorithm::Hierarchical, 8, 14.0 + 1.75 * 1000.0 + 60.0 + 1.5 * 16_000.0 / 8.0),
+    ] {
+        let network = Some(Network { gpus_per_node: 8, nics, tier: tier(25.0, 10.0) });
+        let classroom = Classroom { ranks: 32, link: tier(400.0, 1.0), network };
+        assert_close(classroom.price(Op::AllReduce, algorithm).unwrap().time(SIZE).us(), time);
+    }
+}
+
+#[test]
+fn the_winner_changes_where_the_closed_forms_cross() {
+    let json = lesson(Algorithm::Ring, flat(1024));
+    let rival = |name: &str| {
+        json["comparison"].as_array().unwrap().iter().find(|row| row["algorithm"] == name).unwrap()
+    };
+    // 20 (a + S/B) = 2046 (a + S/1024B)
+    assert_close(
+        number(rival("binomial"), "crossover_bytes"),
+        2026.0 * 5e-6 * 100e9 / (20.0 - 2046.0 / 1024.0),
+    );
+    // The trees send 2S/N more, which takes 8000/N us, and save 10 (N - 1 - log N) us: N = 32 is the first.
+    assert_eq!(rival("tree")["crossover_ranks"], 32);
+    assert!(
+        rival("sharp")["crossover_bytes"].is_null() && rival("hierarchical")["crossover_bytes"].is_null()
+    );
+}
+
+#[test]
+fn every_recording_ends_with_all_that_was_promised() {
+    for &op in Op::ALL {
+        for &algorithm in Algorithm::ALL.iter().filter(|algorithm| algorithm.serves(op)) {
+            let recording = recording::record(&flat(6).price(op, algorithm).unwrap().schedule(), SIZE);
+            let done = recording
+                .frames
+                .last()
+                .unwrap()
+                .holdings
+                .iter()
+                .flatten()
+                .filter(|holding| holding.done)
+                .count();
+            let columns = recording.chunks.len();
+            let promised = match op {
+                Op::AllReduce | Op::AllGather | Op::AllToAll | Op::Broadcast => 6 * columns,
+                Op::ReduceScatter | Op::Reduce | Op::SendRecv => columns,
+            };
+            assert_eq!(done, promised, "{algorithm} {op}");
+        }
+    }
+}
+
+#[test]
+fn fsdp_sends_three_model_sizes_to_ddps_two() {
+    let json = sharding(Strategy::Fsdp, flat(8), SIZE).unwrap().json;
+    assert_eq!(json["bytes_sent_per_rank"], 1_050_000_000);
+    assert_eq!(json["state_bytes"], 400_000_000);
+    assert_eq!(json["comparison"][0]["bytes_sent_per_rank"], 700_000_000);
+}
+
+#[test]
+fn two_gpus_that_wait_a_third_of_the_step_give_four_thirds() {
+    let classroom = Classroom { link: tier(4.0, 0.0), ..flat(2) };
+    let json = amdahl(classroom, SIZE, Time(0.2)).unwrap().json;
+    assert_close(number(&json, "speedup"), 4.0 / 3.0);
+    assert_close(number(&json, "speedup_with_overlap"), 2.0);
+}
+
+#[test]
+fn a_key_follows_its_own_working_and_students_differ() {
+    let students: Vec<String> = (0..30).map(|number| format!("s{number}")).collect();
+    let json = Worksheet { seed: 7, students: &students, key: true }.explain().unwrap().json;
+    let mut seen = std::collections::HashSet::new();
+    for sheet in json["sheets"].as_array().unwrap() {
+        let [n, s, b, a, c] = ["ranks", "bytes", "bandwidth_gb_s", "latency_us", "compute_ms"]
+            .map(|field| number(sheet, field));
+        let (s, a, share) = (s / 1e6, a / 1e3, (n - 1.0) / n);
+        let t = 2.0 * (n - 1.0) * a + 2.0 * share * s / b;
+        let naive = 2.0 * a + 2.0 * (n - 1.0) * s / b;
+        let expected = [
+            2.0 * (n - 1.0),
+            2.0 * share * s,
+            t,
+            s / t,
+            s / t * 2.0 * share,
+            n * a * b,
+            naive,
+            3.0 * share * s,
+            n * c / (c + t),
+        ];
+        (0..expected.len())
+            .for_each(|at| assert_close(number(&sheet["questions"][at], "answer"), expected[at]));
+        assert!(seen.insert(t.to_bits()), "{sheet}");
+    }
+}

@@ -1,0 +1,316 @@
+//! The `[fabric]` of an imported machine: a fat-tree where the file is regular, else every cable.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use petgraph::unionfind::UnionFind;
+
+use super::{HardwareHints, Machine};
+use crate::catalog::{Board, Gpu, Technology};
+use crate::import::dossier::Dossier;
+use crate::import::evidence::nccl_log::Sign;
+use crate::import::fabric::{Host, Network};
+use crate::topology::{FabricKind, FabricSpec, LinkSpec, hostlist};
+use crate::units::Rate;
+
+/// The most parallel cables that one line of a topology may have.
+const WIDEST_TRUNK: f64 = 4096.0;
+
+impl Machine {
+    pub(super) fn describe_fabric(&mut self, dossier: &Dossier, hints: &HardwareHints, gpu: &Gpu) {
+        let is_rack = gpu.host_link.is_some() && gpu.board == Board::NvSwitch;
+        let racks = dossier.networks.iter().find(|network| network.is_blocks && is_rack);
+        let network = dossier.networks.iter().min_by_key(|network| (!network.is_cabled, network.is_blocks));
+        let mut fabric = match (network, hints.nodes) {
+            (Some(network), _) => self.describe_network(network, racks.is_some()),
+            (None, Some(nodes @ 2..)) => {
+                self.assume("fabric.kind", "a non-blocking fat-tree, since no file describes the fabric");
+                FabricSpec { kind: Some(FabricKind::FatTree), nodes: Some(nodes), ..FabricSpec::default() }
+            }
+            (None, _) => return,
+        };
+        for other in dossier
+            .networks
+            .iter()
+            .filter(|other| [network, racks].iter().flatten().all(|used| used.origin != other.origin))
+        {
+            self.warnings
+                .push(format!("{}: left out, since another file describes the fabric", other.origin.place()));
+        }
+        if let Some(racks) = racks {
+            fabric.nvlink_domain_nodes = hosts_by_leaf(racks).values().map(|hosts| hosts.len() as u32).max();
+            self.assume(
+                "fabric.nvlink_domain_nodes",
+                "each block is one NVLink domain, as large as the largest",
+            );
+        } else if is_rack {
+            fabric.nvlink_domain_nodes = self.logged_domain(dossier);
+        }
+        fabric.technology = fabric.technology.or_else(|| technology(dossier));
+        if fabric.technology.is_none() {
+            fabric.technology = Some(Technology::InfiniBand);
+            self.assume("fabric.technology", "InfiniBand; pass --set technology=roce, efa, slingshot or tcp");
+        }
+        if self.spec.node.nics.is_none() {
+            self.count_nics(dossier);
+        }
+        self.spec.fabric = Some(fabric);
+    }
+
+    /// A rack's NVLink domain, if a log shows NVLink between nodes.
+    fn logged_domain(&mut self, dossier: &Dossier) -> Option<u32> {
+        const NVL72_NODES: u32 = 18;
+        let spans_nodes = dossier
+            .logs
+            .iter()
+            .flat_map(|log| &log.transports)
+            .any(|transport| transport.name.contains("MNNVL"));
+        let text = if spans_nodes { "NVLink spans a rack of 18 nodes" } else { "NVLink stops at the node" };
+        self.assume("fabric.nvlink_domain_nodes", format!("{text}; pass --set nvlink_domain_nodes=N"));
+        spans_nodes.then_some(NVL72_NODES)
+    }
+
+    fn count_nics(&mut self, dossier: &Dossier) {
+        let logged =
+            dossier.logs.iter().filter_map(|log| log.ports.as_ref()).map(|(ports, _)| ports.len() as u32);
+        self.spec.node.nics = logged.max().filter(|&ports| ports > 0);
+        if let Some(ports) = self.spec.node.nics {
+            self.assume(
+                "node.links",
+                format!("the node has only the {ports} ports that NCCL's log lists; pass --nics"),
+            );
+        } else {
+            self.spec.node.nics = Some(self.spec.node.gpus);
+            self.assume("node.nics", "one NIC beside each GPU; pass --nics");
+        }
+    }
+
+    fn describe_network(&mut self, network: &Network, has_racks: bool) -> FabricSpec {
+        let place = network.origin.place();
+        self.warnings.extend(network.warnings.iter().map(|warning| format!("{place}: {warning}")));
+        if network.is_cabled {
+            return self.describe_cables(network);
+        }
+        if islands(network).iter().collect::<BTreeSet<_>>().len() > 1 && !network.is_blocks {
+            self.assume(
+                "fabric.hosts",
+                "switches that have nothing above them in common are joined by one more tier",
+            );
+        }
+        let leaves: Vec<(usize, Vec<&str>)> = in_pod_order(network);
+        let size = leaves[0].1.len();
+        let is_regular = leaves.iter().rev().skip(1).all(|(_, hosts)| hosts.len() == size)
+            && leaves[leaves.len() - 1].1.len() <= size;
+        let hosts: Vec<&str> = leaves.iter().flat_map(|(_, hosts)| hosts).copied().collect();
+        let mut fabric = FabricSpec { hosts: Some(hostlist::compress(&hosts)), ..FabricSpec::default() };
+        if is_regular || has_racks {
+            fabric.kind = Some(FabricKind::FatTree);
+            fabric.nodes_per_leaf = (leaves.len() > 1 && is_regular).then_some(size as u32);
+            fabric.nodes_per_group =
+                largest_pod(network, &leaves).filter(|&pod| pod < hosts.len()).map(|pod| pod as u32);
+            self.assume(
+                "fabric.kind",
+                "non-blocking, since Slurm gives no link counts; pass --set oversubscription=N",
+            );
+        } else {
+            fabric.kind = Some(FabricKind::Custom);
+            fabric.links = self.irregular_tree(network, &leaves);
+            self.assume(
+                "fabric.kind",
+                "as many cables go up from a switch as come into it, since Slurm gives no link counts",
+            );
+        }
+        fabric
+    }
+
+    /// Leaves of different sizes under one non-blocking spine.
+    fn irregular_tree(&self, network: &Network, leaves: &[(usize, Vec<&str>)]) -> Vec<LinkSpec> {
+        let (names, nics) = (switch_names(network), self.spec.node.nics.unwrap_or(self.spec.node.gpus));
+        let spine = "top-of-fabric";
+        let links = leaves.iter().flat_map(|(leaf, hosts)| {
+            let cables = (hosts.len() as f64 * f64::from(nics)).min(WIDEST_TRUNK) as u32;
+            let link =
+                |to: String, count| LinkSpec { from: names[*leaf].clone(), to, count, ..LinkSpec::default() };
+            [link(hostlist::compress(hosts), None), link(spine.to_owned(), Some(cables))]
+        });
+        links.collect()
+    }
+
+    fn describe_cables(&mut self, network: &Network) -> FabricSpec {
+        let island_of = islands(network);
+        let main =
+            commonest(network.hosts.iter().flat_map(|host| &host.ports).map(|port| island_of[port.switch]));
+        let on_main = |host: &Host| Host {
+            name: host.name.clone(),
+            ports: host.ports.iter().filter(|port| Some(island_of[port.switch]) == main).copied().collect(),
+        };
+        let mut hosts: Vec<Host> =
+            network.hosts.iter().map(on_main).filter(|host| !host.ports.is_empty()).collect();
+        let nics = self.choose_cabled_nics(commonest(hosts.iter().map(|host| host.ports.len())).unwrap_or(1));
+        hosts.sort_by_key(|host| host.ports.len() < nics.len());
+        let (place, apart) = (network.origin.place(), network.hosts.len() - hosts.len());
+        if apart > 0 {
+            self.warnings
+                .push(format!("{place}: {apart} hosts have no path to the others, and are left out"));
+        }
+        if let short @ 1.. = hosts.iter().filter(|host| host.ports.len() < nics.len()).count() {
+            self.warnings.push(format!(
+                "{place}: {short} hosts have fewer than the usual {} ports, and are listed last",
+                nics.len()
+            ));
+        }
+        if let long @ 1.. = hosts.iter().filter(|host| host.ports.len() > nics.len()).count() {
+            self.warnings.push(format!(
+                "{place}: {long} hosts have more than {} ports, and the rest are left out",
+                nics.len()
+            ));
+        }
+        let rates = hosts.iter().flat_map(|host| &host.ports).filter_map(|port| port.rate.map(RateKey::from));
+        let usual = commonest(rates).map(Rate::from);
+        self.spec.node.nic_bandwidth = usual.or(self.spec.node.nic_bandwidth);
+        let names = switch_names(network);
+        let trunks = network.trunks.iter().filter(|((a, _), _)| Some(island_of[*a]) == main);
+        FabricSpec {
+            kind: Some(FabricKind::Custom),
+            technology: Some(Technology::InfiniBand),
+            hosts: Some(hostlist::compress(&hosts.iter().map(|host| &host.name).collect::<Vec<_>>())),
+            links: [host_links(&hosts, &nics, &names, usual), trunk_links(trunks, &names, usual)].concat(),
+            ..FabricSpec::default()
+        }
+    }
+
+    /// Which of the node's NICs have the hosts' cables.
+    fn choose_cabled_nics(&mut self, ports: usize) -> Vec<usize> {
+        let Some(wiring) = self.wiring.as_ref().filter(|wiring| !wiring.nics.is_empty()) else {
+            let nics = *self.spec.node.nics.get_or_insert(ports as u32);
+            return (0..ports.min(nics as usize)).collect();
+        };
+        let (nics, installed) = (wiring.likeliest_nics(ports), wiring.nics.len());
+        if installed != ports {
+            let text = format!(
+                "the node has {installed} NICs and most hosts {ports} cables, so the NICs nearest the GPUs are cabled"
+            );
+            self.assume("fabric.links", text);
+        }
+        nics
+    }
+}
+
+fn technology(dossier: &Dossier) -> Option<Technology> {
+    let ports = dossier.logs.iter().filter_map(|log| log.ports.as_ref()).flat_map(|(ports, _)| ports).next();
+    let from_port =
+        ports.map(|port| if port.contains("/RoCE") { Technology::Roce } else { Technology::InfiniBand });
+    let from_sign = |sign, technology| dossier.sign(sign).map(|_| technology);
+    from_sign(Sign::Efa, Technology::Efa).or(from_sign(Sign::Slingshot, Technology::Slingshot)).or(from_port)
+}
+
+/// The value seen most often, and of those the greatest.
+fn commonest<T: Ord + Copy>(values: impl Iterator<Item = T>) -> Option<T> {
+    let mut counts = BTreeMap::new();
+    values.for_each(|value| *counts.entry(value).or_insert(0_usize) += 1);
+    counts.into_iter().max_by_key(|&(_, count)| count).map(|(value, _)| value)
+}
+
+/// For each switch, a number that it shares with those it can reach.
+fn islands(network: &Network) -> Vec<usize> {
+    let mut parts = UnionFind::new(network.switches.len());
+    network.trunks.keys().for_each(|&(a, b)| _ = parts.union(a, b));
+    parts.into_labeling()
+}
+
+fn hosts_by_leaf(network: &Network) -> BTreeMap<usize, Vec<&str>> {
+    let mut leaves: BTreeMap<usize, Vec<&str>> = BTreeMap::new();
+    network.hosts.iter().for_each(|host| leaves.entry(host.ports[0].switch).or_default().push(&host.name));
+    leaves
+}
+
+fn pod_of(network: &Network, leaf: usize) -> Option<usize> {
+    network.trunks.range((leaf, 0)..(leaf + 1, 0)).next().map(|(&(_, parent), _)| parent)
+}
+
+/// The leaves with their hosts, those under one switch together.
+fn in_pod_order(network: &Network) -> Vec<(usize, Vec<&str>)> {
+    let mut leaves: Vec<_> = hosts_by_leaf(network).into_iter().collect();
+    leaves.sort_by_key(|(leaf, _)| pod_of(network, *leaf).unwrap_or(usize::MAX));
+    leaves
+}
+
+fn largest_pod(network: &Network, leaves: &[(usize, Vec<&str>)]) -> Option<usize> {
+    let pods = leaves.chunk_by(|a, b| pod_of(network, a.0) == pod_of(network, b.0));
+    pods.map(|pod| pod.iter().map(|(_, hosts)| hosts.len()).sum()).max()
+}
+
+/// The name in a description such as `MF0;leaf3:MQM9700/U1`, or a number where it is not unique.
+fn switch_names(network: &Network) -> Vec<String> {
+    let own = |description: &String| {
+        let name = description.rsplit(';').next().and_then(|name| name.split(':').next()).unwrap_or_default();
+        name.to_lowercase()
+    };
+    let names: Vec<String> = network.switches.iter().map(own).collect();
+    let mut uses: BTreeMap<String, usize> = BTreeMap::new();
+    let hosts = network.hosts.iter().map(|host| host.name.to_lowercase());
+    names.iter().cloned().chain(hosts).for_each(|name| *uses.entry(name).or_default() += 1);
+    let is_usable = |name: &String| uses[name] == 1 && hostlist::is_plain(name) && !name.contains(".nic");
+    let numbered = |(index, name): (usize, &String)| {
+        if is_usable(name) { name.clone() } else { format!("unnamed-switch{index}") }
+    };
+    names.iter().enumerate().map(numbered).collect()
+}
+
+/// One line for the cables of one rate from a switch to the same NIC of several hosts.
+fn host_links(hosts: &[Host], nics: &[usize], names: &[String], usual: Option<Rate>) -> Vec<LinkSpec> {
+    let mut lines: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    for host in hosts {
+        for (port, nic) in host.ports.iter().zip(nics) {
+            let rate = port.rate.filter(|_| port.rate != usual).map(RateKey::from);
+            lines.entry((port.switch, *nic, rate)).or_default().push(&host.name);
+        }
+    }
+    let link = |((switch, nic, rate), hosts): ((usize, usize, Option<RateKey>), Vec<&str>)| LinkSpec {
+        from: names[switch].clone(),
+        to: hostlist::compress_with(&hosts, &format!(".nic{nic}")),
+        bandwidth: rate.map(Rate::from),
+        ..LinkSpec::default()
+    };
+    lines.into_iter().map(link).collect()
+}
+
+/// One line for the trunks of one width from a switch. Cables of mixed rates get their mean.
+fn trunk_links<'a>(
+    trunks: impl Iterator<Item = (&'a (usize, usize), &'a Vec<Option<Rate>>)>,
+    names: &[String],
+    usual: Option<Rate>,
+) -> Vec<LinkSpec> {
+    let mut lines: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    for (&(a, b), cables) in trunks {
+        let total: Option<f64> = cables.iter().map(|rate| rate.or(usual).map(|rate| rate.0)).sum();
+        let mean = total.map(|total| Rate(total / cables.len() as f64)).filter(|mean| Some(*mean) != usual);
+        lines.entry((a, cables.len() as u32, mean.map(RateKey::from))).or_default().push(&names[b]);
+    }
+    let links = lines.into_iter().map(|((a, count, rate), mut others)| {
+        others.sort_unstable();
+        LinkSpec {
+            from: names[a].clone(),
+            to: hostlist::compress(&others),
+            bandwidth: rate.map(Rate::from),
+            count: (count > 1).then_some(count),
+            latency: None,
+        }
+    });
+    links.collect()
+}
+
+/// A rate in whole bytes a second, which can be sorted and counted.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct RateKey(u64);
+
+impl From<Rate> for RateKey {
+    fn from(rate: Rate) -> Self {
+        Self(rate.0 as u64)
+    }
+}
+
+impl From<RateKey> for Rate {
+    fn from(key: RateKey) -> Self {
+        Self(key.0 as f64)
+    }
+}

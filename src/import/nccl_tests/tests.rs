@@ -1,0 +1,100 @@
+//! The rows are made up, with algbw and busbw worked out by hand from size, time and ranks.
+
+use super::*;
+
+const HEADER: &str = "\
+# nThread 1 nGpus 1 minBytes 8 maxBytes 1000000000 step: 2(factor)
+#  Rank  0 Group  0 Pid 11 on a device  0 [0x01] NVIDIA H200
+#  Rank  1 Group  0 Pid 12 on a device  1 [0x02] NVIDIA H200
+#  Rank  2 Group  0 Pid 11 on b device  0 [0x01] NVIDIA H200
+#  Rank  3 Group  0 Pid 12 on b device  1 [0x02] NVIDIA H200
+#  size count type redop root time algbw busbw #wrong time algbw busbw #wrong
+";
+const ROW: &str = "1000000000 250000000 float sum -1 10000 100.00 150.00 0 10001 99.99 149.99 0\n";
+
+fn read(text: &str) -> PerfOutput {
+    PerfOutput::read(&Source::new("perf.txt", text))
+}
+
+fn only_run(text: &str) -> PerfRun {
+    let mut runs = read(text).runs;
+    assert_eq!(runs.len(), 1, "{text}");
+    runs.remove(0)
+}
+
+#[test]
+fn launchers_and_logs_do_not_change_what_is_read() {
+    let clean = format!("{HEADER}0 0 float sum -1 0.30 0.00 0.00 0 0.26 0.00 0.00 0\n{ROW}");
+    let prefixed = |prefix: &str| clean.lines().map(|line| format!("{prefix}{line}\n")).collect::<String>();
+    let torn = "-138ab:7:7 [0] NCCL INFO AllReduce: opCount 0\nb:7:7 [0] NCCL INFO 1 2 3\n 10000";
+    for text in [
+        clean.clone(),
+        prefixed(" 0: "),
+        prefixed("2025-06-01T10:00:00Z > "),
+        prefixed("[1,0]<stdout>:").replace("-1 ", "-1[1,0]<stdout>: "),
+        clean.replace("-1 10000", torn),
+    ] {
+        let run = only_run(&text);
+        assert_eq!(
+            (run.ops, run.ranks, run.gpus_per_node),
+            (vec![Op::AllReduce], Some(4), Some(2)),
+            "{text}"
+        );
+        assert_eq!(run.points, [(Bytes(1_000_000_000), Time(0.01))]);
+        assert_eq!(run.gpu.as_deref(), Some("NVIDIA H200"));
+    }
+}
+
+#[test]
+fn a_bare_row_gives_away_its_collective_and_ranks() {
+    for (row, ops, ranks) in [
+        ("250000000 float sum 10000 100.00 175.00 2e-07", &[Op::AllReduce][..], Some(8)),
+        ("250000000 float sum -1 10000 100.00 100.00 0 10000 100.00 100.00 0", &[Op::AllReduce], Some(2)),
+        ("250000000 float sum -1 10000 100.00 100.00 0 10000 100.00 100.00 N/A", &[Op::SendRecv], None),
+        ("62500000 float 10000 100.00 75.00 0e+00 10000 100.00 75.00 0e+00", &[Op::AllGather], Some(4)),
+        ("125000000 half sum -1 10000 100.00 75.00 0", &[Op::ReduceScatter], Some(4)),
+        ("62500000 float none -1 10000 100.00 75.00 0 10000 100.00 75.00 N/A", &[Op::AllToAll], Some(4)),
+        ("62500000 float none -1 10000 100.00 75.00 N/A", &[Op::AllGather, Op::AllToAll], Some(4)),
+        ("250000000 float 3 10000 100.00 100.00 N/A", &[Op::Broadcast], None),
+        ("250000000 float sum 0 10000 100.00 100.00 0", &[Op::Reduce], None),
+    ] {
+        let mut run = only_run(&format!("1000000000 {row}"));
+        run.ops.sort_by_key(|op| op.name());
+        assert_eq!((run.ops.as_slice(), run.ranks), (ops, ranks), "{row}");
+    }
+}
+
+#[test]
+fn the_figures_outrank_a_wrong_label_and_a_shortened_device_list() {
+    let output = read(&format!("$ all_gather_perf -b 8\n{HEADER}{}", ROW.replace("150.00", "175.00")));
+    let run = &output.runs[0];
+    assert_eq!((&run.ops[..], run.ranks, run.gpus_per_node), (&[Op::AllReduce][..], Some(8), None));
+    assert!(output.warnings[0].contains("perf.txt:8: this run is labelled all-gather"), "{output:?}");
+}
+
+#[test]
+fn each_run_keeps_its_own_settings() {
+    let second = "a:1:1 [0] NCCL INFO NCCL_ALGO set by environment to Tree.\n";
+    let runs = read(&format!(
+        "NCCL_ALGO=Ring all_reduce_perf\n{HEADER}{ROW}# Avg bus bandwidth : 1\n{HEADER}{second}{ROW}"
+    ))
+    .runs;
+    let settings: Vec<_> = runs.iter().map(|run| run.env.join(" ")).collect();
+    assert_eq!(settings, ["NCCL_ALGO=Ring", "NCCL_ALGO=Tree"]);
+}
+
+#[test]
+fn one_invocation_for_each_size_is_one_run() {
+    let run = only_run(&format!("{HEADER}64 16 float sum -1 20.00 0.00 0.00 0\n# nThread 1\n{ROW}"));
+    assert_eq!((run.points.len(), run.gpus_per_node), (2, Some(2)));
+}
+
+#[test]
+fn a_row_cut_short_or_mistyped_is_reported_and_left_out() {
+    let output = read(&format!(
+        "{HEADER}{ROW}{}2000000000 500000000 float sum -1 20",
+        ROW.replace(" 10000 ", " 1000 ")
+    ));
+    assert_eq!(output.runs[0].points.len(), 1);
+    assert!(output.warnings[0].contains("left out 2"), "{output:?}");
+}

@@ -1,0 +1,192 @@
+//! Reads measured training steps: a CSV with `train`'s options as columns, and a time or a throughput.
+
+use serde::Deserialize;
+
+use super::{CsvRow, CsvTable};
+use crate::error::{Error, Result};
+use crate::source::Source;
+use crate::units::Time;
+use crate::workload::{Framework, Layout, Recompute, Strategy, TrainOptions};
+
+/// In seconds.
+const STEP_TIMES: std::ops::RangeInclusive<f64> = 1e-5..=1e7;
+
+/// How fast a run went.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pace {
+    Step(Time),
+    /// Over all GPUs.
+    TokensPerSecond(f64),
+}
+
+impl Pace {
+    pub fn step_time(self, layout: &Layout) -> Result<Time> {
+        let time = match self {
+            Self::Step(time) => time,
+            Self::TokensPerSecond(rate) => Time(layout.tokens() / rate),
+        };
+        let impossible =
+            || Error::new("a step takes from 10 us to 100 days").fix("check the measurement and its unit");
+        STEP_TIMES.contains(&time.0).then_some(time).ok_or_else(impossible)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MeasuredStep {
+    pub options: TrainOptions,
+    pub pace: Pace,
+    /// Its line in its file.
+    pub line: usize,
+}
+
+const PACES: [&str; 2] = ["step_ms", "tokens_per_s"];
+
+/// Whether the text is a table of training steps.
+pub fn has_steps(source: &Source) -> bool {
+    PACES.iter().any(|column| CsvTable::has_column(source, column))
+}
+
+pub fn read_steps(source: &Source) -> Result<Vec<MeasuredStep>> {
+    let pace = PACES.into_iter().find(|column| CsvTable::has_column(source, column)).unwrap_or(PACES[0]);
+    let table = CsvTable::read(source, &[pace])?;
+    table.columns().try_for_each(check_column).map_err(|error| error.origin(&source.name))?;
+    table.rows().map(read_step).collect()
+}
+
+/// Other columns may be present, but not one that looks like a misspelt option.
+fn check_column(column: &str) -> Result<()> {
+    let options = serde_json::json!(TrainOptions::default());
+    let known: Vec<&str> =
+        options.as_object().into_iter().flat_map(|options| options.keys()).map(String::as_str).collect();
+    let is_close = |name: &&str| {
+        name.len() > 3 && strsim::osa_distance(name, column) <= name.len() / 5
+            || column.strip_suffix("_size") == Some(name)
+    };
+    match known.iter().copied().find(is_close).filter(|_| !known.contains(&column)) {
+        Some(name) => Err(Error::new(format!("the column `{column}` is not an option"))
+            .fix(format!("did you mean `{name}`?"))),
+        None => Ok(()),
+    }
+}
+
+pub fn read_step(row: CsvRow<'_>) -> Result<MeasuredStep> {
+    let pace = match (row.positive("step_ms")?, row.positive("tokens_per_s")?) {
+        (Some(ms), _) => Pace::Step(Time(ms / 1e3)),
+        (None, Some(rate)) => Pace::TokensPerSecond(rate),
+        (None, None) => {
+            return Err(
+                row.blame(Error::new("this step has no time").fix("fill in `step_ms` or `tokens_per_s`"))
+            );
+        }
+    };
+    let options = TrainOptions {
+        model: row.text("model").map(str::to_owned),
+        parameters: row.parse("parameters")?,
+        compute_time: row.parse("compute_time")?,
+        gpus: Some(row.need("gpus", CsvRow::count)?),
+        strategy: row.parse("strategy")?,
+        shard_size: row.count("shard_size")?,
+        tp: row.count("tp")?,
+        pp: row.count("pp")?,
+        cp: row.count("cp")?,
+        ep: row.count("ep")?,
+        virtual_stages: row.count("virtual_stages")?,
+        sequence_parallel: row.switch("sequence_parallel")?.unwrap_or(false),
+        seq_len: row.count("seq_len")?,
+        micro_batch: row.count("micro_batch")?,
+        grad_accum: row.count("grad_accum")?,
+        global_batch: row.count("global_batch")?,
+        precision: row.parse("precision")?,
+        reduce_dtype: row.parse("reduce_dtype")?,
+        bucket_size: row.parse("bucket_size")?,
+        recompute: row.parse("recompute")?,
+        attention: row.parse("attention")?,
+        compile: row.switch("compile")?.unwrap_or(false),
+        framework: row.parse("framework")?,
+    };
+    Ok(MeasuredStep { options, pace, line: row.line() })
+}
+
+/// A Transformers step on one GPU of a job whose collectives were replaced by local copies.
+#[derive(Debug, Deserialize)]
+pub struct TracedStep {
+    pub model: String,
+    /// The model's Hugging Face config.
+    pub config: serde_json::Value,
+    /// As the driver names it.
+    pub gpu: String,
+    world: u32,
+    strategy: Strategy,
+    shard_size: u32,
+    micro_batch: u32,
+    seq_len: u32,
+    recompute: Recompute,
+    forward_ms: f64,
+    backward_ms: f64,
+    optimizer_ms: f64,
+}
+
+impl TracedStep {
+    /// Reads one JSON object a line.
+    pub fn read_all(source: &Source) -> Result<Vec<Self>> {
+        let lines = source.text.lines().zip(1..).filter(|(text, _)| !text.trim().is_empty());
+        let read = |(text, line)| {
+            let wrong = |cause: String| {
+                source.at_line(line, Error::new(cause).fix("write one whole traced step a line"))
+            };
+            let step: Self = serde_json::from_str(text).map_err(|error| wrong(error.to_string()))?;
+            if STEP_TIMES.contains(&step.compute_time().0) {
+                Ok(step)
+            } else {
+                Err(wrong("its times are out of range".into()))
+            }
+        };
+        lines.map(read).collect()
+    }
+
+    pub fn options(&self) -> TrainOptions {
+        TrainOptions {
+            gpus: Some(self.world),
+            strategy: Some(self.strategy),
+            shard_size: Some(self.shard_size),
+            micro_batch: Some(self.micro_batch),
+            seq_len: Some(self.seq_len),
+            recompute: Some(self.recompute),
+            framework: Some(Framework::Transformers),
+            ..TrainOptions::default()
+        }
+    }
+
+    pub fn compute_time(&self) -> Time {
+        Time((self.forward_ms + self.backward_ms + self.optimizer_ms) / 1e3)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<Vec<MeasuredStep>> {
+        read_steps(&Source::new("steps.csv", text))
+    }
+
+    #[test]
+    fn empty_cells_are_defaults_and_switches_are_words() {
+        let steps = read("model,gpus,tp,compile,strategy,step_ms\ngpt2,8,,yes,FSDP,250\n").unwrap();
+        let TrainOptions { gpus, tp, compile, strategy, .. } = steps[0].options;
+        assert_eq!((gpus, tp, compile, strategy), (Some(8), None, true, Some(Strategy::Fsdp)));
+        assert_eq!(steps[0].pace, Pace::Step(Time(0.25)));
+    }
+
+    #[test]
+    fn a_misspelt_option_is_not_silently_left_at_its_default() {
+        let error = read("model,gpus,micro_bach,step_ms\ngpt2,8,4,250\n").unwrap_err().to_string();
+        assert!(error.contains("`micro_batch`"), "{error}");
+    }
+
+    #[test]
+    fn a_row_without_a_time_names_its_line() {
+        let error = read("model,gpus,step_ms\ngpt2,8,1\ngpt2,16,\n").unwrap_err().to_string();
+        assert!(error.contains("steps.csv:3"), "{error}");
+    }
+}

@@ -1,0 +1,38 @@
+//! A collection of sweeps from many clusters: one table that lists them, and one of their points.
+
+use std::collections::BTreeMap;
+
+use super::csv_table::{CsvRow, CsvTable};
+use super::measurements::{Sweep, read_point, read_setting};
+use crate::error::{Error, Result};
+use crate::source::Source;
+
+/// The sweeps of each cluster, by its name. A sweep's `origin` is its `case`. Where the list has
+/// a `use` column, only the sweeps marked `graded` are taken.
+pub fn read_survey(sweeps: &Source, points: &Source) -> Result<BTreeMap<String, Vec<Sweep>>> {
+    let name =
+        |row: CsvRow<'_>, column| row.need(column, |row, column| Ok(row.text(column).map(str::to_owned)));
+    let mut cases: BTreeMap<String, Vec<_>> = BTreeMap::new();
+    for row in CsvTable::read(points, &["case", "bytes", "time_us"])?.rows() {
+        cases.entry(name(row, "case")?).or_default().push(read_point(row)?);
+    }
+    let mut clusters: BTreeMap<String, Vec<Sweep>> = BTreeMap::new();
+    let list = CsvTable::read(sweeps, &["case", "cluster", "op", "nodes", "gpus_per_node"])?;
+    for row in
+        list.rows().filter(|row| row.text("use").is_none_or(|used| used.eq_ignore_ascii_case("graded")))
+    {
+        let case = name(row, "case")?;
+        let absent =
+            || Error::new(format!("{} has no points for this case, or it is listed twice", points.name));
+        let points =
+            cases.remove(&case).ok_or_else(|| row.blame(absent().fix("add them, or remove the row")))?;
+        let sweep = Sweep { points, origin: case, ..read_setting(row, &sweeps.name)? };
+        clusters.entry(name(row, "cluster")?).or_default().push(sweep);
+    }
+    if clusters.is_empty() {
+        return Err(Error::new("no sweep is marked `graded`")
+            .fix("mark some in column `use`")
+            .origin(&sweeps.name));
+    }
+    Ok(clusters)
+}

@@ -1,0 +1,5 @@
+//! The `ringcast` command.
+
+fn main() -> std::process::ExitCode {
+    ringcast::cli_main()
+}

@@ -1,0 +1,121 @@
+//! Names that users type: matched in any letter case, with a suggestion when they are wrong.
+
+use crate::error::{Error, Result};
+
+/// Whether two names agree, ignoring letter case and the choice of `-` or `_`.
+pub fn same(a: &str, b: &str) -> bool {
+    let fold = |c: u8| if c == b'_' { b'-' } else { c.to_ascii_lowercase() };
+    a.trim().bytes().map(fold).eq(b.trim().bytes().map(fold))
+}
+
+/// The position of `text` among `known`, or an error that calls it an unknown `what`.
+pub fn find<'a>(what: &str, text: &str, known: impl IntoIterator<Item = &'a str>) -> Result<usize> {
+    let known: Vec<&str> = known.into_iter().collect();
+    known.iter().position(|name| same(name, text)).ok_or_else(|| unknown(what, text, &known))
+}
+
+/// The error for a name that is not among `known`.
+pub fn unknown(what: &str, text: &str, known: &[&str]) -> Error {
+    const MOST_LISTED: usize = 40;
+    let mut choices = known[..known.len().min(MOST_LISTED)].join(", ");
+    if known.len() > MOST_LISTED {
+        choices.push_str(", ...");
+    }
+    let shown: String = text.chars().take(80).collect();
+    Error::new(format!("unknown {what} `{shown}`")).fix(match nearest(&shown, known) {
+        Some(name) => format!("did you mean `{name}`? The choices are {choices}"),
+        None => format!("the choices are {choices}"),
+    })
+}
+
+/// The known name that `text` most resembles, if any is close.
+pub fn nearest<'a>(text: &str, known: &[&'a str]) -> Option<&'a str> {
+    let text = text.to_lowercase();
+    let likeness = |name: &str| strsim::jaro_winkler(&text, &name.to_lowercase());
+    let best = known.iter().rev().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+    (likeness(best) > 0.8).then_some(best)
+}
+
+/// An enum whose variants users name in flags and files. Declare one with [`named_enum`].
+pub trait Named: Copy + std::str::FromStr<Err = Error> + Send + Sync + 'static {
+    /// Every variant's main name, in order.
+    const NAMES: &'static [&'static str];
+}
+
+/// Declares an enum with `ALL`, `name()`, `Display`, `FromStr`, serde and a JSON Schema. Each
+/// variant has a main name and optional aliases: `Ring = "ring" | "rings"`.
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $vis:vis enum $Name:ident: $what:literal {
+        $($(#[$variant_meta:meta])* $Variant:ident = $name:literal $(| $alias:literal)*),+ $(,)?
+    }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        $(#[$meta])*
+        $vis enum $Name { $($(#[$variant_meta])* $Variant),+ }
+
+        impl $Name {
+            pub(crate) const ALL: &'static [Self] = &[$(Self::$Variant),+];
+
+            pub(crate) fn name(self) -> &'static str {
+                match self { $(Self::$Variant => $name),+ }
+            }
+        }
+
+        impl $crate::names::Named for $Name {
+            const NAMES: &'static [&'static str] = &[$($name),+];
+        }
+
+        impl std::fmt::Display for $Name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.name())
+            }
+        }
+
+        impl std::str::FromStr for $Name {
+            type Err = $crate::error::Error;
+
+            fn from_str(text: &str) -> $crate::error::Result<Self> {
+                $($(if $crate::names::same(text, $alias) { return Ok(Self::$Variant); })*)+
+                $crate::names::find($what, text, [$($name),+]).map(|index| Self::ALL[index])
+            }
+        }
+
+        impl serde::Serialize for $Name {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
+                to.serialize_str(self.name())
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $Name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
+                $crate::source::parse_scalar(from)
+            }
+        }
+
+        impl schemars::JsonSchema for $Name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($Name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": "string", "enum": [$($name $(, $alias)*),+] })
+            }
+        }
+    };
+}
+pub(crate) use named_enum;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn case_and_separator_do_not_matter() {
+        assert_eq!(find("op", "All_Reduce", ["reduce", "all-reduce"]), Ok(1));
+    }
+
+    #[test]
+    fn a_typo_gets_a_suggestion() {
+        let error = find("GPU", "h100-smx", ["a40", "h100-sxm"]).unwrap_err();
+        assert!(error.to_string().contains("did you mean `h100-sxm`"), "{error}");
+    }
+}

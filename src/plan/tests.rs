@@ -1,0 +1,190 @@
+use std::sync::Arc;
+
+use super::*;
+use crate::catalog::Constants;
+use crate::cost::{Engine, Settings};
+use crate::topology::{Spec, presets};
+use crate::units::{Count, Time};
+use crate::workload::{Framework, Model, Recompute, Step, Strategy, TrainOptions};
+
+struct Quiet;
+
+impl Progress for Quiet {
+    fn begin(&self, _: u32, _: usize) {}
+
+    fn advance(&self) {}
+}
+
+/// A question about `nodes` DGX H100 on a named fabric.
+fn question(model: &str, fabric: &str, nodes: u32, options: &TrainOptions) -> Planner {
+    let mut spec: Spec = presets::source("dgx-h100").unwrap().toml().unwrap();
+    spec.put_on_fabric(fabric, nodes).unwrap();
+    let engine = Engine::new(Arc::new(spec.build().unwrap()), Settings::default());
+    Planner::new(Arc::new(Model::preset(model).unwrap()), options, engine, Constants::catalog().clone(), 0.0)
+        .unwrap()
+}
+
+fn batch(sequences: u32, seq_len: u32) -> TrainOptions {
+    TrainOptions { global_batch: Some(sequences), seq_len: Some(seq_len), ..TrainOptions::default() }
+}
+
+/// Data parallelism alone, which keeps a search short.
+fn uncut(sequences: u32) -> TrainOptions {
+    TrainOptions { tp: Some(1), pp: Some(1), cp: Some(1), ..batch(sequences, 2048) }
+}
+
+fn tokens(count: u64) -> Budget {
+    Budget { tokens: Some(Count(count)), ..Budget::default() }
+}
+
+#[test]
+fn no_layout_picked_at_random_beats_the_search() {
+    let planner = question("llama2-13b", "roce-100", 2, &batch(32, 4096));
+    let (best, mut random, mut tried) =
+        (*planner.rank(&Quiet).unwrap().best(), fastrand::Rng::with_seed(1), 0);
+    for _ in 0..1500 {
+        let mut power = |most: u32| Some(1 << random.u32(..=most));
+        let (tp, pp, cp, micro_batch) = (power(3), power(2), power(1), power(2));
+        let options = TrainOptions {
+            strategy: random.choice(Strategy::ALL).copied(),
+            recompute: random.choice(Recompute::ALL).copied(),
+            sequence_parallel: true,
+            tp,
+            pp,
+            cp,
+            micro_batch,
+            ..batch(32, 4096)
+        };
+        if let Ok(step) = Step::new(&planner.model, &options, &planner.engine)
+            && step.workload().fits()
+        {
+            tried += 1;
+            assert!(step.time(Constants::catalog()) >= best.time, "{}", step.workload().layout());
+        }
+    }
+    assert!(tried > 200, "{tried}");
+}
+
+#[test]
+fn every_layout_trains_the_batch_on_all_the_gpus_and_none_is_priced_twice() {
+    let ranking = question("mixtral-8x7b", "ndr", 3, &batch(24, 2048)).rank(&Quiet).unwrap();
+    let mut seen = std::collections::HashSet::new();
+    for Priced { layout, .. } in ranking.all() {
+        assert_eq!((layout.global_batch(), layout.tp * layout.cp * layout.pp * layout.dp), (24, 24));
+        assert!(seen.insert(format!("{layout:?}")), "{layout:?}");
+    }
+    assert!(ranking.all().iter().any(|priced| priced.layout.ep == 8));
+}
+
+#[test]
+fn the_bound_holds_so_the_pruned_search_finds_the_same_layout() {
+    for (model, framework) in [("llama3-8b", Framework::Pytorch), ("qwen3-30b-a3b", Framework::Megatron)] {
+        let options = TrainOptions { framework: Some(framework), ..batch(16, 2048) };
+        let planner = question(model, "roce-100", 2, &options);
+        let ranking = planner.rank(&Quiet).unwrap();
+        for priced in ranking.all() {
+            assert!(
+                planner.step(&priced.layout).unwrap().workload().least_time(Constants::catalog())
+                    <= priced.time
+            );
+        }
+        assert_eq!(planner.fastest(&Quiet).unwrap().as_ref(), Some(ranking.best()));
+    }
+}
+
+#[test]
+fn the_ranking_is_the_same_on_any_number_of_threads() {
+    let [one, four] = [1, 4].map(|threads| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        pool.install(|| question("gpt2", "ndr", 2, &batch(16, 1024)).rank(&Quiet).unwrap())
+    });
+    assert_eq!(one.all(), four.all());
+}
+
+#[test]
+fn a_slow_network_keeps_tensor_parallelism_and_gathers_off_it() {
+    let best = question("llama2-13b", "tcp-25", 4, &batch(64, 2048)).fastest(&Quiet).unwrap().unwrap().layout;
+    assert!(best.pp >= 4 && best.tp <= 8, "{best}");
+}
+
+#[test]
+fn the_fewest_gpus_are_those_that_trying_every_count_finds() {
+    let (planner, budget) = (question("llama3.2-1b", "ndr", 1, &uncut(1920)), tokens(100_000_000_000));
+    let time = |gpus| {
+        let best = planner.with_gpus(gpus).ok()?.fastest(&Quiet).ok()??;
+        Some((gpus, budget.bill(gpus, best.tokens_per_s()).ok()?.time))
+    };
+    let times: Vec<(u32, Time)> = (1..8).chain((8..=96).step_by(8)).filter_map(time).collect();
+    for &(_, time) in &times {
+        let deadline = time * 1.02;
+        let expected = times.iter().find(|(_, time)| *time <= deadline).unwrap().0;
+        assert_eq!(planner.fewest_gpus(deadline, &budget, &Quiet).unwrap().gpus(), expected);
+    }
+}
+
+#[test]
+fn a_deadline_that_the_batch_rules_out_gives_the_quickest_run() {
+    let planner = question("llama3.2-1b", "ndr", 1, &uncut(32));
+    let quickest = planner.fewest_gpus(Time(1.0), &tokens(1_000_000_000), &Quiet).unwrap_err().unwrap();
+    assert_eq!(quickest.gpus(), 32);
+}
+
+#[test]
+fn weak_scaling_keeps_each_gpus_batch_and_outlasts_strong_scaling() {
+    let planner = question("llama3.2-1b", "roce-100", 4, &uncut(128));
+    let [strong, weak] =
+        [Growth::Strong, Growth::Weak].map(|growth| planner.curve(growth, &tokens(1), &Quiet));
+    assert!(strong.points.iter().all(|point| point.best.layout.global_batch() == 128));
+    assert!(weak.points.iter().all(|point| point.best.layout.global_batch() == 4 * u64::from(point.gpus())));
+    let [strong_end, weak_end] = [&strong, &weak].map(|curve| curve.points.last().unwrap());
+    assert_eq!((strong_end.gpus(), weak_end.gpus()), (128, 128));
+    assert!(strong.efficiency(strong_end) < weak.efficiency(weak_end));
+}
+
+#[test]
+fn the_knee_is_where_doublings_stop_paying_for_good() {
+    let best = question("gpt2", "ndr", 1, &uncut(8)).fastest(&Quiet).unwrap().unwrap();
+    let knee = |speeds: &[f64]| {
+        let point = |(index, &speed): (usize, &f64)| {
+            let layout = crate::workload::Layout { gpus: 1 << index, ..best.layout };
+            Point { best: Priced { layout, ..best }, bill: tokens(1).bill(layout.gpus, speed).unwrap() }
+        };
+        let curve = Curve { growth: Growth::Strong, points: speeds.iter().enumerate().map(point).collect() };
+        curve.knee().map(|(point, _)| point.gpus())
+    };
+    assert_eq!(knee(&[1.0, 1.2, 2.3, 4.0, 5.0, 5.1]), Some(8));
+    assert_eq!(knee(&[1.0, 1.2, 2.3]), None);
+}
+
+#[test]
+fn the_nic_rate_matters_on_a_slow_network() {
+    let planner = question("llama3.2-1b", "roce-100", 4, &uncut(32));
+    let effects = sensitivity(&planner, &planner.fastest(&Quiet).unwrap().unwrap(), &Quiet);
+    let speedup =
+        |start| effects.iter().find(|effect| effect.change.starts_with(start)).map(|effect| effect.speedup);
+    assert!(speedup("double the NIC") > Some(1.01) && speedup("halve the NIC").unwrap() < 0.99);
+    assert_eq!(speedup("add SHARP"), None);
+    assert!(effects.is_sorted_by(|a, b| a.speedup.ln().abs() >= b.speedup.ln().abs()));
+}
+
+fn bid(fabric: &str, price: f64) -> Bid {
+    let budget = Budget { price: Some(Price(price)), ..Budget::default() };
+    Bid::new(&question("llama3.2-1b", fabric, 2, &uncut(64)), &budget, &Quiet).unwrap().unwrap()
+}
+
+#[test]
+fn the_same_cluster_at_a_lower_price_always_wins_and_at_the_same_price_ties() {
+    let (cheap, dear) = (bid("ndr", 2.0), bid("ndr", 2.02));
+    let found = standings(&[&dear, &cheap, &cheap]);
+    assert_eq!(found.iter().map(|standing| standing.chance_cheapest).collect::<Vec<_>>(), [0.0, 0.5, 0.5]);
+    assert!(found[0].break_even_range.iter().all(|price| (price - 2.0).abs() < 1e-9));
+}
+
+#[test]
+fn shared_errors_cancel_and_the_break_even_price_is_about_an_even_chance() {
+    let (fast, slow) = (bid("ndr", 2.0), bid("roce-200", 2.0));
+    let Standing { break_even, break_even_range: [low, high], .. } = standings(&[&fast, &slow])[1];
+    assert!(high / low < (slow.estimate.interval.high / slow.estimate.interval.low).sqrt());
+    let chance = standings(&[&fast, &bid("roce-200", break_even)])[1].chance_cheapest;
+    assert!((0.35..0.65).contains(&chance), "{chance}");
+}

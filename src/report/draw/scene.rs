@@ -1,0 +1,257 @@
+//! Shapes and text placed from the top of a picture down, in CSS pixels.
+
+use std::sync::Once;
+
+use plotters::coord::Shift;
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
+use super::palette::{FAINT_INK, INK, PAPER};
+use crate::report::text::one_line;
+
+/// Image pixels for each CSS pixel. plotters places shapes on whole pixels.
+pub const DENSITY: u32 = 2;
+pub const MARGIN: f64 = 14.0;
+/// The height of a line of ordinary text.
+pub const LINE: f64 = 20.0;
+const TEXT_SIZE: f64 = 16.0;
+const TITLE_SIZE: f64 = 21.0;
+
+pub type Point = (f64, f64);
+
+#[derive(Clone, Copy)]
+pub enum Anchor {
+    Left,
+    Middle,
+    Right,
+}
+
+/// How a legend shows a colour.
+#[derive(Clone, Copy)]
+pub enum Swatch {
+    Block(RGBAColor),
+    Line { colour: RGBColor, dashed: bool, marker: Option<usize> },
+    Marker(RGBColor),
+}
+
+enum Shape {
+    Path { points: Vec<Point>, colour: RGBColor, width: f64 },
+    Polygon { points: Vec<Point>, colour: RGBAColor },
+    Block { from: Point, to: Point, colour: RGBAColor },
+    Text { text: String, at: Point, anchor: Anchor, size: f64, colour: RGBColor },
+}
+
+pub struct Scene {
+    pub width: f64,
+    /// Where the next thing goes; in the end, the height.
+    pub top: f64,
+    shapes: Vec<Shape>,
+}
+
+impl Scene {
+    pub fn new(width: f64) -> Self {
+        Self { width, top: 0.0, shapes: Vec::new() }
+    }
+
+    /// Takes a strip of this height, and returns its middle.
+    pub fn advance(&mut self, height: f64) -> f64 {
+        self.top += height;
+        self.top - height / 2.0
+    }
+
+    pub fn right(&self) -> f64 {
+        self.width - MARGIN
+    }
+
+    pub fn title(&mut self, title: &str) {
+        self.advance(MARGIN);
+        for text in wrap(title, TITLE_SIZE, self.width - 2.0 * MARGIN) {
+            let at = (MARGIN, self.advance(TITLE_SIZE + 4.0));
+            self.shapes.push(Shape::Text { text, at, anchor: Anchor::Left, size: TITLE_SIZE, colour: INK });
+        }
+        self.advance(4.0);
+    }
+
+    /// Lines of faint text of their own, such as an axis's name.
+    pub fn caption(&mut self, text: &str, anchor: Anchor) {
+        let x = if matches!(anchor, Anchor::Left) { MARGIN } else { self.width / 2.0 };
+        for line in wrap(text, TEXT_SIZE, self.width - 2.0 * MARGIN) {
+            let y = self.advance(LINE);
+            self.text(&line, (x, y), anchor, FAINT_INK);
+        }
+    }
+
+    /// Names with their swatches, flowing over as many lines as they need.
+    pub fn legend<'a>(&mut self, entries: impl IntoIterator<Item = (&'a str, Swatch)>) {
+        const SWATCH: f64 = 30.0;
+        let (mut x, mut y) = (f64::INFINITY, 0.0);
+        for (name, swatch) in entries.into_iter().filter(|(name, _)| !name.is_empty()) {
+            let name = shorten(name, self.right() - MARGIN - SWATCH);
+            if x + SWATCH + text_width(&name) > self.right() {
+                (x, y) = (MARGIN, self.advance(LINE));
+            }
+            self.swatch(swatch, (x, y));
+            self.text(&name, (x + SWATCH, y), Anchor::Left, INK);
+            x += SWATCH + text_width(&name) + 16.0;
+        }
+        self.advance(8.0);
+    }
+
+    fn swatch(&mut self, swatch: Swatch, (x, y): Point) {
+        match swatch {
+            Swatch::Block(colour) => self.block((x + 10.0, y - 7.0), (x + 24.0, y + 7.0), colour),
+            Swatch::Marker(colour) => self.marker(0, (x + 17.0, y), colour),
+            Swatch::Line { colour, dashed, marker } => {
+                self.curve(vec![(x, y), (x + 24.0, y)], colour, dashed);
+                marker.into_iter().for_each(|shape| self.marker(shape, (x + 12.0, y), colour));
+            }
+        }
+    }
+
+    /// Text centred on the height of `at`.
+    pub fn text(&mut self, text: &str, at: Point, anchor: Anchor, colour: RGBColor) {
+        // The font's middle is a little above that of its small letters.
+        let at = (at.0, at.1 + 1.0);
+        self.shapes.push(Shape::Text { text: drawable(text), at, anchor, size: TEXT_SIZE, colour });
+    }
+
+    pub fn path(&mut self, points: Vec<Point>, colour: RGBColor, width: f64) {
+        self.shapes.push(Shape::Path { points, colour, width });
+    }
+
+    /// A line of data.
+    pub fn curve(&mut self, points: Vec<Point>, colour: RGBColor, dashed: bool) {
+        const DASH: f64 = 5.0;
+        if !dashed {
+            return self.path(points, colour, 2.0);
+        }
+        for pair in points.windows(2) {
+            let (dx, dy) = (pair[1].0 - pair[0].0, pair[1].1 - pair[0].1);
+            let pieces = 2 * (dx.hypot(dy) / (2.0 * DASH)).round().max(1.0) as u32;
+            let along = |piece: u32| f64::from(piece) / f64::from(pieces);
+            let point = |piece| (pair[0].0 + dx * along(piece), pair[0].1 + dy * along(piece));
+            for piece in (0..pieces).step_by(2) {
+                self.path(vec![point(piece), point(piece + 1)], colour, 1.5);
+            }
+        }
+    }
+
+    pub fn polygon(&mut self, points: Vec<Point>, colour: impl Color) {
+        self.shapes.push(Shape::Polygon { points, colour: colour.to_rgba() });
+    }
+
+    pub fn block(&mut self, from: Point, to: Point, colour: impl Color) {
+        self.shapes.push(Shape::Block { from, to, colour: colour.to_rgba() });
+    }
+
+    /// A small disc, square, triangle or diamond, so that series differ by more than colour.
+    pub fn marker(&mut self, shape: usize, (x, y): Point, colour: RGBColor) {
+        let (corners, turn, radius) =
+            [(12, 0.0, 3.8), (4, 0.125, 4.8), (3, 0.75, 5.2), (4, 0.0, 5.0)][shape % 4];
+        let corner = |index: u32| {
+            let angle = std::f64::consts::TAU * (turn + f64::from(index) / f64::from(corners));
+            (x + radius * angle.cos(), y + radius * angle.sin())
+        };
+        self.polygon((0..corners).map(corner).collect(), colour);
+    }
+
+    pub fn pixels(&self) -> (u32, u32) {
+        (self.width as u32 * DENSITY, self.top.ceil().max(1.0) as u32 * DENSITY)
+    }
+
+    pub fn paint<B: DrawingBackend>(
+        &self,
+        area: &DrawingArea<B, Shift>,
+    ) -> Result<(), DrawingAreaErrorKind<B::ErrorType>> {
+        let dense = |value: f64| (value * f64::from(DENSITY)).round();
+        let pixel = |&(x, y): &Point| (dense(x) as i32, dense(y) as i32);
+        let pixels = |points: &[Point]| points.iter().map(pixel).collect::<Vec<_>>();
+        area.fill(&PAPER)?;
+        for shape in &self.shapes {
+            match shape {
+                Shape::Path { points, colour, width } => {
+                    area.draw(&PathElement::new(pixels(points), colour.stroke_width(dense(*width) as u32)))
+                }
+                Shape::Polygon { points, colour } => {
+                    area.draw(&Polygon::new(pixels(points), colour.filled()))
+                }
+                Shape::Block { from, to, colour } => {
+                    area.draw(&Rectangle::new([pixel(from), pixel(to)], colour.filled()))
+                }
+                Shape::Text { text, at, anchor, size, colour } => {
+                    let side = [HPos::Left, HPos::Center, HPos::Right][*anchor as usize];
+                    let style = font(dense(*size)).color(colour).pos(Pos::new(side, VPos::Center));
+                    area.draw_text(text, &style, pixel(at))
+                }
+            }?;
+        }
+        area.present()
+    }
+
+    /// Each text with its top left and bottom right corners.
+    #[cfg(test)]
+    pub fn text_boxes(&self) -> Vec<(&str, Point, Point)> {
+        let boxes = self.shapes.iter().filter_map(|shape| {
+            let Shape::Text { text, at: (x, y), anchor, size, .. } = shape else { return None };
+            let width = width_at(text, *size);
+            let left = x - width * f64::from(*anchor as u8) / 2.0;
+            Some((text.as_str(), (left, y - size / 2.0), (left + width, y + size / 2.0)))
+        });
+        boxes.collect()
+    }
+}
+
+/// The font is part of the binary, so that pictures are the same on every machine.
+fn font(size: f64) -> FontDesc<'static> {
+    static REGISTERED: Once = Once::new();
+    REGISTERED.call_once(|| {
+        let registered =
+            plotters::style::register_font("sans-serif", FontStyle::Normal, dejavu::sans::regular());
+        assert!(registered.is_ok(), "the embedded font is valid");
+    });
+    ("sans-serif", size).into_font()
+}
+
+/// One line that XML accepts, no longer than any picture has room for.
+fn drawable(text: &str) -> String {
+    const LONGEST: usize = 400;
+    one_line(text).chars().filter(|c| !matches!(c, '\u{fffe}' | '\u{ffff}')).take(LONGEST).collect()
+}
+
+fn width_at(text: &str, size: f64) -> f64 {
+    font(size).box_size(text).map_or(0.0, |(width, _)| f64::from(width))
+}
+
+pub fn text_width(text: &str) -> f64 {
+    width_at(&drawable(text), TEXT_SIZE)
+}
+
+pub fn widest<'a>(texts: impl IntoIterator<Item = &'a str>) -> f64 {
+    texts.into_iter().map(text_width).fold(0.0, f64::max)
+}
+
+/// `text`, cut with an ellipsis if it is wider than `room`.
+pub fn shorten(text: &str, room: f64) -> String {
+    shorten_at(&drawable(text), TEXT_SIZE, room)
+}
+
+fn shorten_at(text: &str, size: f64, room: f64) -> String {
+    if width_at(text, size) <= room {
+        return text.to_owned();
+    }
+    let cuts: Vec<usize> = text.char_indices().map(|(at, _)| at).collect();
+    let cut = |at: usize| format!("{}…", &text[..at]);
+    let fitting = cuts.partition_point(|&at| width_at(&cut(at), size) <= room);
+    fitting.checked_sub(1).map_or_else(String::new, |last| cut(cuts[last]))
+}
+
+fn wrap(text: &str, size: f64, room: f64) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in drawable(text).split_whitespace() {
+        match lines.last_mut() {
+            Some(line) if width_at(&format!("{line} {word}"), size) <= room => *line += &format!(" {word}"),
+            _ => lines.push(shorten_at(word, size, room)),
+        }
+    }
+    lines
+}

@@ -1,0 +1,203 @@
+//! Which GPUs a job gets, and in what order.
+
+use super::{Device, DeviceKind, Topology, hostlist};
+use crate::error::{Error, Result};
+use crate::names::named_enum;
+
+named_enum! {
+    /// Which nodes a scheduler hands out.
+    #[derive(Default)]
+    pub enum Placement: "placement" {
+        /// The first nodes, filling one leaf after another.
+        #[default]
+        Packed = "packed",
+        /// One node from each leaf in turn.
+        Scattered = "scattered",
+        /// Any nodes, in any order.
+        Random = "random",
+    }
+}
+
+named_enum! {
+    /// How ranks are numbered over the nodes of a job.
+    #[derive(Default)]
+    pub enum RankOrder: "rank order" {
+        /// As the placement or the host list gives them.
+        #[default]
+        Given = "given",
+        /// Sorted so that neighbours in rank are neighbours in the fabric.
+        Topology = "topology",
+        /// Shuffled.
+        Random = "random",
+    }
+}
+
+/// How a job's nodes are chosen.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Allocation {
+    pub placement: Placement,
+    /// A Slurm host list, which takes the place of `placement`.
+    pub hosts: Option<String>,
+    pub rank_order: RankOrder,
+    /// For random placements and hashed routes.
+    pub seed: u64,
+}
+
+/// The size of a job. Ranks fill one node after another, so the last may be part-filled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Job {
+    pub ranks: u32,
+    pub nodes: u32,
+    pub gpus_per_node: u32,
+}
+
+/// Where one rank runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Seat {
+    pub node: u32,
+    pub gpu: u32,
+}
+
+impl Topology {
+    /// A job on `gpus` GPUs, using all of each node's.
+    pub fn job(&self, gpus: u32) -> Result<Job> {
+        self.job_of(Some(gpus), None, None)
+    }
+
+    /// A job from whichever of its sizes are given; the whole cluster if none is.
+    pub fn job_of(&self, gpus: Option<u32>, nodes: Option<u32>, gpus_per_node: Option<u32>) -> Result<Job> {
+        let given = [("gpus", gpus), ("nodes", nodes), ("gpus_per_node", gpus_per_node)];
+        if let Some((key, _)) = given.iter().find(|(_, count)| *count == Some(0)) {
+            return Err(Error::new("a job needs at least one GPU").fix("give 1 or more").key(*key));
+        }
+        let installed = self.node.gpus;
+        let implied = gpus.zip(nodes).map(|(gpus, nodes)| gpus.div_ceil(nodes));
+        let per_node = gpus_per_node.or(implied).unwrap_or(installed);
+        if per_node > installed {
+            let error = Error::new(format!("a node has {installed} GPUs, not {per_node}"));
+            return Err(error
+                .fix("use more nodes, or pass --set node.gpus=N")
+                .key(if gpus_per_node.is_some() { "gpus_per_node" } else { "gpus" }));
+        }
+        let needed = nodes.or(gpus.map(|gpus| gpus.div_ceil(per_node))).unwrap_or(self.nodes);
+        if needed > self.nodes {
+            let asked = gpus.map_or(format!("{needed} nodes"), |gpus| format!("{gpus} GPUs"));
+            let grow = if self.fabric.is_some() {
+                format!("resize it with --set nodes={needed}")
+            } else {
+                format!("put it on a fabric with --fabric ndr --set nodes={needed}")
+            };
+            let has = format!(
+                "{} GPUs in {} node{}",
+                self.gpus(),
+                self.nodes,
+                if self.nodes == 1 { "" } else { "s" }
+            );
+            return Err(Error::new(format!("the job needs {asked}, but the cluster has {has}"))
+                .fix(format!("ask for fewer, or {grow}"))
+                .key(if gpus.is_some() { "gpus" } else { "nodes" }));
+        }
+        let ranks = gpus.unwrap_or(needed * per_node);
+        let all_given = given.iter().all(|(_, count)| count.is_some());
+        if ranks.div_ceil(per_node) != needed || (all_given && ranks != needed * per_node) {
+            let error = Error::new(format!("{ranks} GPUs do not make {needed} nodes of {per_node}"));
+            return Err(error.fix("give --gpus alone, or --nodes with --gpus-per-node").key("gpus"));
+        }
+        Ok(Job { ranks, nodes: needed, gpus_per_node: per_node.min(ranks) })
+    }
+
+    /// The seat of each of a job's ranks.
+    pub fn place(&self, job: Job, allocation: &Allocation) -> Result<Vec<Seat>> {
+        let mut random = fastrand::Rng::with_seed(allocation.seed);
+        let mut nodes = match &allocation.hosts {
+            Some(list) => self.listed_nodes(list, job.nodes).map_err(|error| error.key("hosts"))?,
+            None => self.nodes_in_order(allocation.placement, job.nodes, &mut random),
+        };
+        nodes.truncate(job.nodes as usize);
+        match allocation.rank_order {
+            RankOrder::Given => {}
+            RankOrder::Topology => nodes.sort_by_key(|&node| (self.first_leaf(node), node)),
+            RankOrder::Random => random.shuffle(&mut nodes),
+        }
+        let seat = |rank: u32| Seat {
+            node: nodes[(rank / job.gpus_per_node) as usize],
+            gpu: rank % job.gpus_per_node,
+        };
+        Ok((0..job.ranks).map(seat).collect())
+    }
+
+    /// The GPU named `node3.gpu1`, `gpu1` (of the first node) or by its number in the cluster.
+    pub fn seat_named(&self, name: &str) -> Result<Seat> {
+        let (name, per_node) = (name.trim(), self.node.gpus);
+        let gpu =
+            |name| Device::named(name).filter(|gpu| gpu.kind == DeviceKind::Gpu && gpu.index < per_node);
+        let seat = match (name.parse::<u32>(), name.rsplit_once('.')) {
+            (Ok(number), _) => Some(Seat { node: number / per_node, gpu: number % per_node }),
+            (_, Some((host, name))) => {
+                self.node_named(host).zip(gpu(name)).map(|(node, gpu)| Seat { node, gpu: gpu.index })
+            }
+            _ => gpu(name).map(|gpu| Seat { node: 0, gpu: gpu.index }),
+        };
+        seat.filter(|seat| seat.node < self.nodes).ok_or_else(|| {
+            let [first, last] =
+                [(0, 0), (self.nodes - 1, per_node - 1)].map(|(node, gpu)| Seat { node, gpu });
+            Error::new(format!("the cluster has no GPU `{name}`")).fix(format!(
+                "its GPUs run from {} to {}, or by number from 0 to {}",
+                self.seat_name(first),
+                self.seat_name(last),
+                self.gpus() - 1
+            ))
+        })
+    }
+
+    pub fn seat_name(&self, seat: Seat) -> String {
+        self.device_name(self.device_of(seat.node, self.node.gpu_id(seat.gpu)))
+    }
+
+    fn first_leaf(&self, node: u32) -> Option<u32> {
+        (0..self.node.nics).find_map(|nic| self.port(node, nic)).map(|port| port.leaf)
+    }
+
+    fn nodes_in_order(&self, placement: Placement, needed: u32, random: &mut fastrand::Rng) -> Vec<u32> {
+        let mut nodes: Vec<u32> = (0..self.nodes).collect();
+        match placement {
+            // As Slurm's `--segment` does, take as many nodes from each NVLink domain, so that
+            // groups of ranks line up with the domains.
+            Placement::Packed => {
+                let (size, domains) = (self.domain_nodes, needed.div_ceil(self.domain_nodes));
+                let segment = needed / domains;
+                if needed.is_multiple_of(domains) && (domains - 1) * size + segment <= self.nodes {
+                    nodes.retain(|node| node % size < segment);
+                }
+            }
+            Placement::Random => random.shuffle(&mut nodes),
+            Placement::Scattered => {
+                let mut taken = std::collections::HashMap::new();
+                nodes.sort_by_cached_key(|&node| {
+                    *taken.entry(self.first_leaf(node)).and_modify(|turn| *turn += 1).or_insert(0)
+                });
+            }
+        }
+        nodes
+    }
+
+    /// The nodes of a host list, of which there must be at least `needed`.
+    pub fn listed_nodes(&self, list: &str, needed: u32) -> Result<Vec<u32>> {
+        let mut taken = vec![false; self.nodes as usize];
+        let mut node = |name: &String| match self.node_named(name) {
+            Some(node) if !std::mem::replace(&mut taken[node as usize], true) => Ok(node),
+            Some(_) => Err(Error::new(format!("`{name}` is listed twice")).fix("name each host once")),
+            None => Err(Error::new(format!("the cluster has no host `{name}`")).fix(format!(
+                "its hosts run from {} to {}; `fabric.hosts` renames them",
+                self.host_name(0),
+                self.host_name(self.nodes - 1)
+            ))),
+        };
+        let nodes = hostlist::expand(list)?.iter().map(&mut node).collect::<Result<Vec<u32>>>()?;
+        if nodes.len() < needed as usize {
+            let error = Error::new(format!("the job needs {needed} nodes, but the list has {}", nodes.len()));
+            return Err(error.fix("list more hosts, or ask for fewer GPUs"));
+        }
+        Ok(nodes)
+    }
+}

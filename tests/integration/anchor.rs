@@ -1,0 +1,71 @@
+//! `ringcast calibrate` and `refit` on measured training steps.
+
+use serde_json::Value;
+
+use crate::sandbox::{Sandbox, assert_near};
+
+const STEP: &str = "--model llama3-8b --strategy fsdp --seq-len 4096 --micro-batch 2";
+
+fn step_ms(step: &Value) -> f64 {
+    step["step_ms"].as_f64().unwrap()
+}
+
+fn width(step: &Value) -> f64 {
+    step["step_high_ms"].as_f64().unwrap() / step["step_low_ms"].as_f64().unwrap()
+}
+
+#[test]
+fn one_run_anchors_itself_and_larger_ones() {
+    let sandbox = Sandbox::new();
+    let train = |flags: &str| sandbox.json(&format!("train superpod-h100 {STEP} {flags}"));
+    let measured = 1.3 * step_ms(&train("--gpus 8"));
+    sandbox.ok(&format!("calibrate superpod-h100 {STEP} --gpus 8 --step-time {measured}ms --out mine.toml"));
+    assert_near(&train("--gpus 8 --calibration mine.toml")["step_ms"], measured, 0.02);
+    let (blind, anchored) = (train("--gpus 64"), train("--gpus 64 --calibration mine.toml"));
+    assert_near(&anchored["step_ms"], 1.3 * step_ms(&blind), 0.05);
+    assert!(width(&anchored) < width(&blind));
+}
+
+#[test]
+fn a_time_a_throughput_and_a_table_row_say_the_same() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("row.csv", "model,gpus,strategy,seq_len,micro_batch,step_ms\nllama3-8b,8,fsdp,4096,2,1024\n");
+    let fitted =
+        |measurement: &str| sandbox.json(&format!("calibrate dgx-h100 {measurement}"))["constants"].take();
+    let from_row = fitted("row.csv");
+    assert_eq!(fitted(&format!("{STEP} --gpus 8 --step-time 1.024s")), from_row);
+    assert_eq!(fitted(&format!("{STEP} --gpus 8 --tokens-per-s 64000")), from_row);
+}
+
+#[test]
+fn impossible_measurements_are_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("large.csv", "model,gpus,step_ms\ngpt2,8,100\ngpt2,64,100\n");
+    for (arguments, phrases) in [
+        (format!("{STEP} --gpus 8 --step-time 1.2ms"), ["MFU", "unit"]),
+        (format!("{STEP} --step-time 1s"), ["--gpus", "how many"]),
+        ("steps.csv --model gpt2".into(), ["how long", "--step-time"]),
+        ("large.csv".into(), ["large.csv:3", "64 GPUs"]),
+    ] {
+        sandbox.refuses(&format!("calibrate dgx-h100 {arguments}"), &phrases);
+    }
+}
+
+#[test]
+fn a_refit_learns_that_every_suite_is_slow() {
+    let sandbox = Sandbox::new();
+    for folder in ["training/topologies", "models"] {
+        std::fs::create_dir_all(sandbox.path(folder)).unwrap();
+    }
+    sandbox.write("training/topologies/node.toml", "[node]\ngpu = 'a40'\ngpus = 2\n");
+    sandbox.write("models/moe.json", sandbox.read("tiny-moe.json"));
+    let typical =
+        step_ms(&sandbox.json("train training/topologies/node.toml --model tiny-moe.json --micro-batch 32"));
+    let rows: String =
+        ["a", "b", "c"].map(|suite| format!("{suite},node,moe,2,32,{}\n", 1.3 * typical)).concat();
+    sandbox.write("training/steps.csv", format!("suite,cluster,model,gpus,micro_batch,step_ms\n{rows}"));
+    let refit = sandbox.json("refit training --leave-one-out --out compute.toml");
+    assert!(refit["errors"][0]["held_out_median"].as_f64().unwrap() < 3.0, "{refit}");
+    assert!(sandbox.read("compute.toml").contains("compute.matrix_efficiency.a40"));
+}

@@ -1,0 +1,156 @@
+//! `calibrate`, `--calibration`, `forecast` and `refit`.
+
+use serde_json::Value;
+
+use crate::sandbox::{Sandbox, assert_near};
+
+fn first_result(sandbox: &Sandbox, arguments: &str) -> Value {
+    sandbox.json(&format!("collective {arguments}"))["results"][0].clone()
+}
+
+fn width(result: &Value) -> f64 {
+    result["time_high_us"].as_f64().unwrap() / result["time_low_us"].as_f64().unwrap()
+}
+
+fn bases<'a>(summary: &'a Value, prefix: &str) -> Vec<&'a str> {
+    let constants = summary["constants"].as_array().unwrap().iter();
+    let named = constants.filter(|constant| constant["name"].as_str().unwrap().starts_with(prefix));
+    named.map(|constant| constant["basis"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn a_calibration_brings_predictions_to_the_measurements_and_narrows_them() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("calibrate dgx-h100 one-node.txt --out mine.toml");
+    let (plain, calibrated) = (
+        first_result(&sandbox, "dgx-h100 --size 128"),
+        first_result(&sandbox, "dgx-h100 --size 128 --calibration mine.toml"),
+    );
+    assert_near(&calibrated["time_us"], 24.0, 0.12);
+    assert!(width(&calibrated) < width(&plain), "{calibrated} {plain}");
+}
+
+#[test]
+fn one_node_leaves_the_network_assumed_and_names_what_to_measure_next() {
+    let sandbox = Sandbox::new();
+    let summary = sandbox.json("calibrate dgx-h100 one-node.txt --out mine.toml");
+    let network = bases(&summary, "comm.net-");
+    assert!(!network.is_empty() && network.iter().all(|basis| *basis == "assumed"), "{network:?}");
+    assert!(summary["next_measurement"]["nodes"].as_u64().unwrap() > 1);
+    let on_any_fabric =
+        sandbox.ok("collective dgx-h100 --fabric roce-200 --nodes 8 --size 1MiB --calibration mine.toml");
+    assert!(!on_any_fabric.stderr.contains("different hardware"), "{}", on_any_fabric.stderr);
+
+    let two_nodes = sandbox.json("calibrate superpod-h100 one-node.txt two-nodes.csv");
+    assert!(bases(&two_nodes, "comm.net-").iter().any(|basis| *basis != "assumed"));
+}
+
+#[test]
+fn a_stored_calibration_is_applied_and_warns_on_other_hardware() {
+    let sandbox = Sandbox::new();
+    let result = first_result(&sandbox, "dgx-h100 --gpus 2 --size 8 --calibration calibration-v1.toml");
+    assert_near(&result["terms_us"]["launch"], 50.0, 0.05);
+    for (topology, difference) in [
+        ("dgx-a100", "GPU: h100-sxm, not a100"),
+        ("dgx-h100 --fabric efa --set nodes=2", "network: infiniband, not efa"),
+    ] {
+        let run =
+            sandbox.ok(&format!("collective {topology} --gpus 8 --size 8 --calibration calibration-v1.toml"));
+        assert!(
+            run.stderr.split_whitespace().collect::<Vec<_>>().join(" ").contains(difference),
+            "{}",
+            run.stderr
+        );
+    }
+}
+
+#[test]
+fn a_damaged_calibration_is_refused_at_its_line() {
+    let sandbox = Sandbox::new();
+    for (from, to, phrase) in [
+        ("value = 50.0", "value = nan", "bad.toml:13"),
+        ("spread = 0.1", "spread = -1", "spread is not possible"),
+        ("= -0.5", "= 2", "between -1 and 1"),
+        ("version = 1", "version = 2", "format version 2"),
+    ] {
+        sandbox.write("bad.toml", sandbox.read("calibration-v1.toml").replace(from, to));
+        sandbox.refuses("collective dgx-h100 --calibration bad.toml", &[phrase]);
+    }
+}
+
+#[test]
+fn a_slow_sweep_is_flagged_and_a_stray_point_is_an_outlier() {
+    let sandbox = Sandbox::new();
+    sandbox.write("slow.csv", "op,nodes,gpus_per_node,bytes,time_us\nall-reduce,1,8,1000000000,90000\n");
+    assert!(sandbox.ok("calibrate dgx-h100 slow.csv").stderr.contains("far below"));
+    sandbox.write("stray.csv", "op,nodes,gpus_per_node,bytes,time_us\nall-reduce,1,8,1024,900\n");
+    let summary = sandbox.json("calibrate dgx-h100 one-node.txt stray.csv --out mine.toml");
+    assert_eq!(summary["residuals"].as_array().unwrap().last().unwrap()["outlier"], true);
+    assert_near(
+        &first_result(&sandbox, "dgx-h100 --size 1024 --calibration mine.toml")["time_us"],
+        24.0,
+        0.15,
+    );
+}
+
+#[test]
+fn measurements_that_cannot_be_used_are_refused_and_nothing_is_replaced() {
+    let sandbox = Sandbox::new();
+    sandbox.refuses("calibrate dgx-h100 two-nodes.csv", &["two-nodes.csv:3", "--fabric"]);
+    sandbox.refuses("calibrate dgx-h100 calibration-v1.toml", &["no measurements"]);
+    sandbox
+        .write("shared.csv", "op,nodes,gpus_per_node,bytes,time_us,shared_gpu\nall-reduce,2,1,8,4000,yes\n");
+    sandbox.refuses("calibrate superpod-h100 shared.csv", &["shared one GPU"]);
+    let before = sandbox.read("one-node.txt");
+    sandbox.refuses("calibrate dgx-h100 one-node.txt --out one-node.txt", &["--force"]);
+    assert_eq!(sandbox.read("one-node.txt"), before);
+}
+
+#[test]
+fn a_forecast_needs_no_topology_and_its_files_reproduce_it() {
+    let sandbox = Sandbox::new();
+    let forecast = sandbox.json("forecast one-node.txt --fabric hdr --size 1GiB --gpus 128 --out kept");
+    let results = forecast["results"].as_array().unwrap();
+    let result =
+        results.iter().find(|result| result["ranks"] == 128 && result["op"] == "all-gather").unwrap();
+    // Eight NICs of 25 GB/s, with a little more for the share that never leaves the node.
+    assert!((120.0..215.0).contains(&result["busbw_gb_s"].as_f64().unwrap()), "{result}");
+    let again = "kept/topology.toml --fabric hdr --gpus 128 --op all-gather --size 1GiB --calibration kept/calibration.toml";
+    assert_eq!(first_result(&sandbox, again)["time_us"], result["time_us"]);
+}
+
+#[test]
+fn one_real_gpu_measures_matrix_speed_and_no_link() {
+    let forecast = Sandbox::new().json("forecast one-h200.csv --fabric ndr --gpus 16");
+    let summary = &forecast["calibration"];
+    assert_eq!(bases(summary, "compute.matrix_efficiency"), ["measured"]);
+    let links = [bases(summary, "comm.net"), bases(summary, "comm.nvl")].concat();
+    assert!(!links.is_empty() && links.iter().all(|basis| *basis == "assumed"), "{links:?}");
+}
+
+#[test]
+fn a_refit_follows_its_clusters_and_a_held_out_cluster_is_not_fitted() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "all/sweeps.csv",
+        "case,cluster,op,nodes,gpus_per_node\nx,a,all-reduce,1,8\ny,b,all-reduce,1,4\n",
+    );
+    sandbox.write("all/points.csv", "case,bytes,time_us\nx,8,30\ny,8,60\n");
+    sandbox.write("all/topologies/a.toml", "[node]\ngpu = \"h100-sxm\"\ngpus = 8\n");
+    sandbox.write("all/topologies/b.toml", "[node]\ngpu = \"mi300x\"\ngpus = 4\n");
+    let all = &sandbox.json("refit all --leave-one-out --out fitted.toml")["errors"][0];
+    assert!(all["p90"].as_f64().unwrap() < 5.0 && all["held_out_median"].as_f64().unwrap() > 10.0, "{all}");
+    assert!(sandbox.read("fitted.toml").contains("\"comm.launch.hopper\" = { value = "));
+}
+
+#[test]
+fn a_node_with_unusually_low_bandwidth_is_followed() {
+    let sandbox = Sandbox::new();
+    // A steady 6.2 us a MiB after a start of 150 us: a third slower than a typical node.
+    let rows = [256, 512, 1024, 2048]
+        .map(|mib| format!("all-reduce,1,8,{},{}\n", (mib as u64) << 20, 150.0 + 6.2 * f64::from(mib)));
+    sandbox.write("slow.csv", format!("op,nodes,gpus_per_node,bytes,time_us\n{}", rows.concat()));
+    sandbox.ok("calibrate dgx-h100 slow.csv --out slow.toml");
+    let result = first_result(&sandbox, "dgx-h100 --size 8GiB --calibration slow.toml");
+    crate::sandbox::assert_near(&result["time_us"], 150.0 + 6.2 * 8192.0, 0.06);
+}

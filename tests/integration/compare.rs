@@ -1,0 +1,77 @@
+use crate::sandbox::{Sandbox, assert_near};
+
+const JOB: &str = "--model llama3.2-1b --gpus 16 --global-batch 16 --tp 1 --pp 1 --cp 1 --tokens 1T";
+
+#[test]
+fn a_cheaper_quote_loses_if_its_network_is_slow_enough() {
+    let sandbox = Sandbox::new();
+    let compare = |price: f64| {
+        let quotes =
+            format!("dgx-h100,fabric=tcp-25,name=slow,price={price} dgx-h100,fabric=ndr,name=fast,price=3");
+        sandbox.json(&format!("compare {quotes} {JOB}"))
+    };
+    let found = compare(2.9);
+    let (fast, slow) = (&found["quotes"][0], &found["quotes"][1]);
+    assert_eq!(found["winner"], "fast");
+    assert!(fast["chance_cheaper_than"]["slow"].as_f64() > Some(0.9));
+    let even = 3.0 * fast["best"]["days"].as_f64().unwrap() / slow["best"]["days"].as_f64().unwrap();
+    assert_near(&slow["break_even_price"], even, 1e-9);
+    assert_eq!(compare(even * 0.99)["winner"], "slow");
+}
+
+#[test]
+fn each_quote_gets_the_plan_and_the_bandwidths_that_the_other_commands_give() {
+    let sandbox = Sandbox::new();
+    let found = sandbox.json(&format!("compare dgx-h100,fabric=ndr dgx-a100,fabric=hdr {JOB}"));
+    let quote = &found["quotes"][1];
+    assert_eq!(quote["best"], sandbox.json(&format!("plan dgx-a100 --fabric hdr {JOB}"))["candidates"][0]);
+    let check = &quote["acceptance"][1];
+    assert_eq!(check["command"], "all_reduce_perf -b 8G -e 8G -g 1");
+    let call = sandbox.json("collective dgx-a100 --fabric hdr --gpus 16 --op all-reduce --size 8G");
+    assert_eq!(check["expected_busbw_gb_s"], call["results"][0]["busbw_gb_s"]);
+    let slowest = call["results"][0]["time_high_us"].as_f64().unwrap();
+    assert_near(
+        &check["least_busbw_gb_s"],
+        8.0 * 1024_f64.powi(3) * (2.0 * 15.0 / 16.0) / slowest / 1e3,
+        1e-9,
+    );
+}
+
+#[test]
+fn a_quote_that_cannot_hold_the_model_is_named() {
+    let text = Sandbox::new().ok("compare dgx-h100 rtx-4090-pair --model llama3-8b --global-batch 8").stdout;
+    assert!(text.contains("Only dgx-h100") && text.contains("fits in memory on rtx-4090-pair"), "{text}");
+}
+
+#[test]
+fn bad_quotes_are_refused_by_name() {
+    let sandbox = Sandbox::new();
+    for (quotes, phrases) in [
+        ("dgx-h100", ["2 to 16", "ringcast plan"]),
+        ("dgx-h100,price=2 dgx-a100", ["dgx-a100", "no price"]),
+        ("dgx-h100,price=2,50 dgx-a100,price=1", ["`50`", "point"]),
+        ("dgx-h100,prise=2 dgx-a100", ["prise", "did you mean `price`"]),
+        ("dgx-h100 dgx-a100,gpus=64", ["dgx-a100", "64 GPUs"]),
+    ] {
+        sandbox.refuses(&format!("compare {quotes} --model gpt2 --global-batch 64"), &phrases);
+    }
+}
+
+#[test]
+fn a_scenarios_cases_are_quotes() {
+    let sandbox = Sandbox::new();
+    let study = "[[study]]\ncommand = 'compare'\ntopology = 'dgx-h100'\nmodel = 'llama3.2-1b'\ngpus = 16\n\
+                 global_batch = 16\ntp = 1\npp = 1\ncp = 1\ntokens = '1T'\n";
+    let cases =
+        "case = [{ name = 'a', fabric = 'hdr', price = 2 }, { name = 'b', fabric = 'ndr', price = 3 }]";
+    sandbox
+        .write("quotes.toml", format!("{study}{cases}"))
+        .write("lone.toml", format!("{study}fabric = 'ndr'"));
+    let flags =
+        format!("compare dgx-h100,name=a,fabric=hdr,price=2 dgx-h100,name=b,fabric=ndr,price=3 {JOB}");
+    assert_eq!(
+        sandbox.json("run quotes.toml")["studies"][0]["results"][0]["quotes"],
+        sandbox.json(&flags)["quotes"]
+    );
+    sandbox.refuses("run lone.toml", &["lone.toml", "nothing to compare"]);
+}

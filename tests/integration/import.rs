@@ -1,0 +1,132 @@
+//! `ringcast import`.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use serde_json::Value;
+
+use crate::sandbox::{Sandbox, assert_near};
+
+/// Imports with these arguments, and returns what `topology show` says of the result.
+fn shown(sandbox: &Sandbox, arguments: &str) -> Value {
+    sandbox.ok(&format!("import {arguments} --out made.toml --force"));
+    sandbox.json("topology show made.toml")
+}
+
+fn ideal_busbw(sandbox: &Sandbox, flags: &str) -> Value {
+    let command = format!("collective made.toml --library ideal --size 64GiB {flags}");
+    sandbox.json(&command)["results"][0]["busbw_gb_s"].clone()
+}
+
+#[test]
+fn a_matrix_comes_back_and_its_gaps_are_marked() {
+    let sandbox = Sandbox::new();
+    let paths = &shown(&sandbox, "topo.txt")["paths"];
+    for (pair, cell) in
+        [("gpu0-gpu7", "NV18"), ("gpu0-nic0", "PIX"), ("gpu0-nic3", "NODE"), ("gpu0-nic4", "SYS")]
+    {
+        assert_eq!(paths[pair], cell, "{pair}");
+    }
+    assert!(
+        sandbox
+            .read("made.toml")
+            .contains("# ASSUMED: h100-sxm, since no file names the GPU; pass --gpu\ngpu =")
+    );
+    // 18 links of 25 GB/s, and of 50 GB/s on the GPU that the flag names.
+    assert_near(&ideal_busbw(&sandbox, "--op all-reduce --algorithm ring"), 450.0, 0.01);
+    shown(&sandbox, "topo.txt --gpu b200");
+    assert_near(&ideal_busbw(&sandbox, "--op all-reduce --algorithm ring"), 900.0, 0.01);
+    assert!(!sandbox.read("made.toml").contains("no file names the GPU"));
+}
+
+#[test]
+fn a_bug_report_on_standard_input_reads_as_its_files_do() {
+    let sandbox = Sandbox::new();
+    let quoted: String = sandbox.read("topo-pcie.txt").lines().map(|line| format!("> {line}\r\n")).collect();
+    let report = format!(
+        "NCCL is slow on GPU0!\nGPU 0: NVIDIA L40S\n{quoted}\nAlso:\n```\n{}```",
+        sandbox.read("p2p.txt")
+    );
+    let mut child = sandbox.command("import").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(report.as_bytes()).unwrap();
+    let pasted = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
+    let clean = sandbox.ok("import topo-pcie.txt p2p.txt --gpu l40s").stdout;
+    assert_eq!(pasted.split_once("[node]").unwrap().1, clean.split_once("[node]").unwrap().1);
+    assert!(clean.contains("p2p = false"), "{clean}");
+}
+
+#[test]
+fn xml_gives_the_gpu_the_bridges_and_the_nics() {
+    let sandbox = Sandbox::new();
+    let imported = sandbox.json("import topo.xml");
+    assert_eq!(
+        (&imported["gpu"], &imported["assumed"]),
+        (&"a100-pcie-80gb".into(), &Value::Array(Vec::new()))
+    );
+    let paths = &shown(&sandbox, "topo.xml --nodes 2")["paths"];
+    assert_eq!([&paths["gpu2-gpu3"], &paths["gpu1-gpu2"], &paths["gpu3-nic1"]], ["NV12", "SYS", "PIX"]);
+    assert_near(&ideal_busbw(&sandbox, "--op send-recv --nodes 2 --gpus-per-node 1"), 12.5, 0.01);
+}
+
+#[test]
+fn a_log_with_a_topology_describes_the_node() {
+    let sandbox = Sandbox::new();
+    let paths = &shown(&sandbox, "graph.log")["paths"];
+    assert_eq!([&paths["gpu0-gpu1"], &paths["gpu0-nic0"], &paths["gpu1-nic0"]], ["NV18", "PIX", "SYS"]);
+}
+
+#[test]
+fn both_amd_tools_give_a_mesh() {
+    let sandbox = Sandbox::new();
+    for (file, gpus) in [("rocm-smi.txt", 4), ("amd-smi.txt", 3)] {
+        let node = shown(&sandbox, file);
+        assert_eq!((&node["gpus"], &node["paths"]["gpu0-gpu2"]), (&gpus.into(), &"XGMI".into()));
+    }
+}
+
+#[test]
+fn slurm_gives_the_hosts_leaves_and_racks() {
+    let sandbox = Sandbox::new();
+    for (files, nodes, line) in [
+        ("topo.txt topology.conf", 16, "nodes_per_leaf = 4\nnodes_per_group = 8"),
+        ("topology.yaml", 6, "hosts = \"gpu[1-6]\""),
+        ("blocks.conf", 36, "nvlink_domain_nodes = 18"),
+    ] {
+        assert_eq!(shown(&sandbox, files)["nodes"], nodes);
+        assert!(sandbox.read("made.toml").contains(line), "{}", sandbox.read("made.toml"));
+    }
+}
+
+#[test]
+fn both_forms_of_ibnetdiscover_keep_a_thin_uplink() {
+    let sandbox = Sandbox::new();
+    for file in ["ibnetdiscover.txt", "ibnetdiscover-ports.txt"] {
+        assert_eq!(shown(&sandbox, &format!("{file} --set gpus=1"))["nodes"], 8);
+        // 16 of the 64 blocks cross one 25 GB/s cable: twice a rank's buffer, of which busbw counts 7/8.
+        assert_near(&ideal_busbw(&sandbox, "--op all-to-all"), 25.0 / 2.0 * 7.0 / 8.0, 0.01);
+    }
+}
+
+#[test]
+fn files_that_are_cut_off_or_of_the_wrong_kind_say_so() {
+    let sandbox = Sandbox::new();
+    let head = |file: &str, lines| sandbox.read(file).lines().take(lines).collect::<Vec<_>>().join("\n");
+    sandbox.write("cut.xml", head("topo.xml", 9)).refuses("import cut.xml", &["cut.xml:9", "cut off"]);
+    sandbox.write("graph.xml", "<graphs version=\"1\"/>").refuses("import graph.xml", &["not a topology"]);
+    sandbox
+        .write("a.conf", "SwitchName=top Switches=leaf[1-2]")
+        .refuses("import a.conf", &["a.conf:1", "`leaf1`"]);
+    sandbox.write("b.conf", "SwitchName=a Nodes=n[1-99999999]").refuses("import b.conf", &["b.conf:1"]);
+    sandbox.write("note.txt", "hello").refuses("import note.txt", &["note.txt", "nvidia-smi topo -m"]);
+    sandbox.refuses("import lspci.txt", &["wrong kind", "ringcast diagnose"]);
+    sandbox.refuses("import topo.txt --gpu rtx-4090", &["topo.txt:1", "has none"]);
+    let warned = sandbox.write("cut.txt", head("topo.txt", 5)).ok("import cut.txt");
+    assert!(warned.stderr.contains("cut off at the row of GPU4"), "{}", warned.stderr);
+}
+
+#[test]
+fn an_existing_file_is_kept() {
+    let sandbox = Sandbox::new();
+    sandbox.write("mine.toml", "# notes").refuses("import topo.txt --out mine.toml", &["--force"]);
+    assert_eq!(sandbox.read("mine.toml"), "# notes");
+}

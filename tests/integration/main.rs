@@ -1,0 +1,24 @@
+//! Tests that drive the `ringcast` binary as a user would.
+
+mod anchor;
+mod calibrate;
+mod collective;
+mod compare;
+mod diagnose;
+mod docs;
+mod explain;
+mod halo;
+mod import;
+mod library;
+mod mangled;
+mod measure;
+mod p2p;
+mod plan;
+mod released;
+mod run;
+mod sandbox;
+mod setup;
+mod topology;
+mod train;
+mod usage;
+mod what_if;

@@ -1,0 +1,124 @@
+use serde_json::Value;
+
+use crate::sandbox::{Sandbox, assert_near};
+
+const JOB: &str = "dgx-h100 --model llama3-8b --seq-len 4096";
+const SMALL: &str =
+    "dgx-h100 --fabric ndr --set nodes=2 --model llama3.2-1b --tp 1 --pp 1 --cp 1 --global-batch 96";
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+}
+
+#[test]
+fn candidates_are_in_order_and_train_repeats_each_from_its_flags() {
+    let sandbox = Sandbox::new();
+    let plan = sandbox.json(&format!("plan {JOB} --global-batch 32 --top 5"));
+    let candidates = plan["candidates"].as_array().unwrap();
+    assert_eq!(candidates.len(), 5);
+    assert!(candidates.is_sorted_by(|a, b| number(&a["step_ms"]) <= number(&b["step_ms"])));
+    for candidate in candidates {
+        let step = sandbox.json(&format!("train {JOB} {}", candidate["train_flags"].as_str().unwrap()));
+        for field in ["step_ms", "peak_memory_bytes", "fits", "layout"] {
+            assert_eq!(step[field], candidate[field], "{field}");
+        }
+        assert_eq!((&candidate["tp"], &candidate["fits"]), (&step["layout"]["tp"], &true.into()));
+    }
+}
+
+#[test]
+fn given_options_are_held() {
+    let plan =
+        Sandbox::new().json(&format!("plan {JOB} --global-batch 32 --tp 2 --strategy fsdp --recompute full"));
+    for candidate in plan["candidates"].as_array().unwrap() {
+        assert!(candidate["tp"] == 2 && candidate["strategy"] == "fsdp" && candidate["recompute"] == "full");
+    }
+}
+
+#[test]
+fn headroom_is_left_free() {
+    let plan = Sandbox::new().json(&format!("plan {JOB} --global-batch 32 --headroom 0.6"));
+    let best = &plan["candidates"][0];
+    assert!(number(&best["peak_memory_bytes"]) <= 0.4 * number(&best["usable_memory_bytes"]));
+}
+
+#[test]
+fn it_says_what_rules_out_plain_ddp() {
+    let text = Sandbox::new().ok(&format!("plan {JOB} --global-batch 32")).stdout;
+    let row = text.lines().find(|line| line.contains("DDP alone")).unwrap();
+    assert!(row.contains("needs") && row.contains("optimizer"), "{row}");
+}
+
+#[test]
+fn days_and_cost_follow_from_the_step_and_failures_add_to_them() {
+    let sandbox = Sandbox::new();
+    let best =
+        |more| sandbox.json(&format!("plan {SMALL} --tokens 1T --price 2.5 {more}"))["candidates"][0].take();
+    let (calm, failing) = (best(""), best("--mtbf 160h --checkpoint-time 18s --restart-time 0"));
+    let days = 1e12 / (96.0 * 4096.0) * number(&calm["step_ms"]) / 86_400e3;
+    assert_near(&calm["days"], days, 1e-9);
+    assert_near(&calm["cost"], days * 24.0 * 16.0 * 2.5, 1e-9);
+    // Young's first-order loss: the square root of 2 x 18 s over the job's 10 hours.
+    assert_near(&failing["days"], days * (1.0 + 0.001_f64.sqrt()), 0.002);
+}
+
+#[test]
+fn a_deadline_sets_the_gpus_and_may_outgrow_the_cluster() {
+    let sandbox = Sandbox::new();
+    let days = number(&sandbox.json(&format!("plan {SMALL} --tokens 1T"))["candidates"][0]["days"]);
+    let plan = sandbox.json(&format!("plan {SMALL} --tokens 1T --deadline {}d", days * 0.75));
+    assert_eq!((&plan["gpus"], &plan["deadline"]["fewest"]["gpus"]), (&24.into(), &24.into()));
+    assert!(number(&plan["deadline"]["safe"]["gpus"]) >= 24.0);
+}
+
+#[test]
+fn a_model_that_does_not_fit_is_told_how_many_gpus_it_needs() {
+    let plan = Sandbox::new().json("plan dgx-h100 --model llama2-70b --seq-len 1024 --global-batch 8");
+    assert_eq!((&plan["fitting"], &plan["candidates"][0]["fits"]), (&0.into(), &false.into()));
+    // 69 billion parameters at 16 bytes fill 13 GPUs.
+    assert_eq!(plan["would_fit"]["gpus"], 16);
+}
+
+#[test]
+fn a_batch_that_suits_the_gpus_badly_gets_a_better_one() {
+    let plan = Sandbox::new().json("plan dgx-h100 --gpus 7 --model gpt2 --global-batch 64");
+    assert_eq!(plan["rounder_batch"]["global_batch"], 63);
+}
+
+#[test]
+fn a_model_known_by_its_size_keeps_its_measured_micro_batch() {
+    let plan = Sandbox::new().json("plan dgx-h100 --parameters 350M --compute-time 120ms --global-batch 64");
+    assert!(
+        plan["candidates"].as_array().unwrap().iter().all(|c| c["micro_batch"] == 1 && c["grad_accum"] == 8)
+    );
+}
+
+#[test]
+fn the_page_has_every_study() {
+    let sandbox = Sandbox::new();
+    sandbox.ok(&format!("plan {SMALL} --scaling --sensitivity --html plan.html"));
+    let page = sandbox.read("plan.html");
+    for phrase in ["Strong scaling", "Weak scaling", "add SHARP", "oversubscribe 2:1", "h200", "<svg"] {
+        assert!(page.contains(phrase), "{phrase}");
+    }
+}
+
+#[test]
+fn bad_input_names_its_flag() {
+    let sandbox = Sandbox::new();
+    for (flags, phrases) in [
+        ("--global-batch 0", ["--global-batch", "out of range"]),
+        ("--global-batch 9 --tp 1 --pp 1 --cp 1", ["--global-batch", "such as 16"]),
+        ("--tp 3", ["--gpus", "tp 3"]),
+        ("--gpus 16", ["--gpus", "--fabric"]),
+        ("--price -1", ["--price", "positive"]),
+        ("--price NaN", ["--price", "positive"]),
+        ("--headroom 5", ["--headroom", "0.1"]),
+        ("--deadline 30d", ["--tokens", "required"]),
+        ("--deadline 0 --tokens 1T", ["--deadline", "30d"]),
+        ("--mtbf 1h", ["--checkpoint-time", "required"]),
+        ("--mtbf 1s --checkpoint-time 1h", ["--mtbf", "never finish"]),
+    ] {
+        sandbox.refuses(&format!("plan {JOB} {flags}"), &phrases);
+    }
+}

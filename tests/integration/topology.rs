@@ -1,0 +1,45 @@
+//! `ringcast topology`.
+
+use crate::sandbox::{Sandbox, assert_near};
+
+#[test]
+fn the_list_has_the_presets_with_their_sizes() {
+    let json = Sandbox::new().json("topology list");
+    let presets = json["topologies"].as_array().unwrap();
+    for (name, gpus) in [("dgx-1", 8), ("superpod-h100", 4096), ("gb200-nvl72", 72), ("leonardo", 13_824)] {
+        assert!(presets.iter().any(|preset| preset["name"] == name && preset["gpus"] == gpus), "{name}");
+    }
+}
+
+#[test]
+fn a_node_is_shown_as_nvidia_smi_shows_it() {
+    let sandbox = Sandbox::new();
+    let paths = &sandbox.json("topology show DGX-H100 --fabric ndr --set nodes=2")["paths"];
+    assert_eq!([&paths["gpu0-gpu1"], &paths["gpu0-nic0"], &paths["gpu0-nic7"]], ["NV18", "PIX", "SYS"]);
+    assert!(sandbox.ok("topology show dgx-1").stdout.contains("GPU0   X    NV1   NV1   NV2   NV2   SYS"));
+}
+
+/// Half of 64 nodes have 256 NICs of 50 GB/s.
+#[test]
+fn a_lone_node_goes_on_a_fabric_with_no_file() {
+    let json =
+        Sandbox::new().json("topology show dgx-h100 --fabric ndr --set nodes=64 --oversubscription 2:1");
+    assert_eq!((&json["gpus"], &json["nics"], &json["hops"]), (&512.into(), &512.into(), &3.into()));
+    assert_near(&json["bisection_gb_s"], 256.0 * 50.0 / 2.0, 1e-6);
+}
+
+#[test]
+fn impossible_fabrics_are_refused() {
+    let sandbox = Sandbox::new();
+    for (arguments, phrases) in [
+        ("superpod-h100 --tiers 2 --radix 64", ["--radix", "hold 256"]),
+        ("superpod-h100 --set nodes=0", ["--set nodes", "out of range"]),
+        ("superpod-h100 --set nodes=99999999", ["--set nodes", "out of range"]),
+        ("superpod-h100 --oversubscription 1:2", ["--oversubscription", "2:1"]),
+        ("superpod-h100 --rails 3", ["--rails", "divides"]),
+        ("dgx-h100 --fabric nrd", ["--fabric", "ndr"]),
+        ("aws-p5 --set sharp=true", ["--set sharp", "InfiniBand"]),
+    ] {
+        sandbox.refuses(&format!("topology show {arguments}"), &phrases);
+    }
+}
