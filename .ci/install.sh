@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Installs ringcast in each documented way, and uses the result outside the checkout.
+set -euo pipefail
+repository=$(realpath "$(dirname "$0")/..")
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+# One build folder, so that the dependencies are compiled once.
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$repository/target}
+
+try() {
+    mkdir "$scratch/use-$1" && cd "$scratch/use-$1"
+    "$scratch/$1/bin/ringcast" run headline >/dev/null
+    "$scratch/$1/bin/ringcast" init >/dev/null
+    "$scratch/$1/bin/ringcast" run scenario.toml >/dev/null
+    test -s output/headline.html && test -s output/scenario.html || return 1
+    echo "installed from $1: works"
+    cd "$repository"
+}
+
+cd "$repository"
+cargo package --locked --no-verify --allow-dirty --target-dir "$scratch/packed"
+tar -xzf "$scratch"/packed/package/ringcast-*.crate -C "$scratch"
+cargo install --locked --path "$scratch"/ringcast-*/ --root "$scratch/package"
+try package
+
+cargo install --locked --git "file://$repository" --rev "$(git rev-parse HEAD)" --root "$scratch/git"
+try git
+
+maturin build --release --zig --out "$scratch/wheels"
+python3 -m venv "$scratch/wheel"
+"$scratch/wheel/bin/pip" install --quiet --no-index "$scratch"/wheels/ringcast-*manylinux_2_28*.whl
+try wheel
