@@ -134,7 +134,8 @@ impl Args {
         let too_big = points.iter().map(|point| &point.halo).filter(|halo| !halo.fits());
         warnings.extend(too_big.max_by_key(|halo| halo.gpus()).map(|halo| {
             let (gpus, memory, has) = (halo.gpus(), halo.memory(), engine.topology().gpu().memory);
-            format!("a block does not fit on {gpus} GPUs or fewer: its two copies take {memory}, of {has}")
+            let few = if gpus == 1 { "one GPU".to_owned() } else { format!("{gpus} GPUs or fewer") };
+            format!("a block does not fit on {few}: its two copies take {memory}, of {has}")
         }));
         let title = format!(
             "{}-point stencil on {}{} ({}, {})",

@@ -82,13 +82,31 @@ impl Rivals {
         }
     }
 
-    fn lead_by_ranks(&self, rival: Algorithm) -> Lead {
+    /// Whether a rival leads at the lesson's size, on each number of ranks.
+    fn leads(&self, rival: Algorithm) -> Vec<(u64, bool)> {
         let leads = self.elsewhere.iter().filter_map(|(ranks, all)| {
             let rival = all.iter().find(|priced| priced.algorithm == rival)?;
             Some((u64::from(*ranks), beats(rival.time(self.lesson.size), all[0].time(self.lesson.size))))
         });
-        let leads: Vec<(u64, bool)> = leads.collect();
-        match leads.chunk_by(|a, b| a.1 == b.1).collect::<Vec<_>>()[..] {
+        leads.collect()
+    }
+
+    /// The lead can change hands more than once, as the last change alone would not show.
+    fn ranks_in_words(&self, rival: Algorithm) -> String {
+        let leads = self.leads(rival);
+        let runs: Vec<_> = leads.chunk_by(|a, b| a.1 == b.1).collect();
+        if runs.len() <= 2 {
+            return self.lead_by_ranks(rival).words("count", |ranks| format!("{ranks} ranks"));
+        }
+        let span = |run: &&[(u64, bool)]| match run {
+            [(first, _), .., (last, _)] => format!("{first} to {last}"),
+            _ => run[0].0.to_string(),
+        };
+        format!("{} ranks", runs.iter().filter(|run| run[0].1).map(span).collect::<Vec<_>>().join(", "))
+    }
+
+    fn lead_by_ranks(&self, rival: Algorithm) -> Lead {
+        match self.leads(rival).chunk_by(|a, b| a.1 == b.1).collect::<Vec<_>>()[..] {
             [[(_, true), ..]] => Lead::Always,
             [] | [_] => Lead::Never,
             [.., [(ranks, true), ..]] => Lead::From(*ranks),
@@ -131,8 +149,7 @@ impl Rivals {
             });
             let by_size =
                 self.lead_by_size(priced).words("size", |size| Amount::like(own, Bytes(size)).to_string());
-            let by_ranks =
-                self.lead_by_ranks(priced.algorithm).words("count", |ranks| format!("{ranks} ranks"));
+            let by_ranks = self.ranks_in_words(priced.algorithm);
             let [by_size, by_ranks] = [by_size, by_ranks].map(|words| (index > 0).then_some(words));
             table.row(cells![
                 priced.algorithm.name(),

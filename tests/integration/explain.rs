@@ -103,3 +103,10 @@ fn the_working_of_a_step_covers_each_of_its_collectives() {
     calls.sort();
     assert_eq!(calls, ["all-gather on 8", "all-reduce on 4", "reduce-scatter on 8"]);
 }
+
+#[test]
+fn a_lead_that_changes_hands_twice_includes_the_lessons_own_ranks() {
+    let text = Sandbox::new().ok("explain hierarchical --nodes 4 --gpus-per-node 8").stdout;
+    let row = text.lines().find(|line| line.trim_start().starts_with("hierarchical")).unwrap();
+    assert!(row.contains("every size") && row.contains("16 to 32, "), "{row}");
+}

@@ -112,13 +112,13 @@ fn frame((x, y): Point, width: f64, scene: &mut Scene) {
     }
 }
 
-/// A label such as `nvswitch12` that is too wide keeps its numbers: `nv12`.
+/// A label such as `nvswitch12` that is too wide keeps its numbers: `n12`.
 fn fitting(label: &str, room: f64) -> String {
     let (name, number) = label.split_at(label.find(|c: char| c.is_ascii_digit()).unwrap_or(label.len()));
     if number.is_empty() || text_width(label) <= room {
         return shorten(label, room);
     }
-    let cuts = name.char_indices().rev().map(|(at, _)| format!("{}{number}", &name[..at]));
+    let cuts = [1, 0].map(|letters| name.chars().take(letters).chain(number.chars()).collect::<String>());
     cuts.into_iter().find(|cut| text_width(cut) <= room).unwrap_or_default()
 }
 
@@ -128,6 +128,6 @@ mod tests {
 
     #[test]
     fn a_cramped_label_loses_letters_and_never_digits() {
-        assert_eq!(fitting("node2612-2977", text_width("n2612-2977")), "n2612-2977");
+        assert_eq!(fitting("node2612-2977", text_width("nod2612-2977")), "n2612-2977");
     }
 }
