@@ -22,6 +22,6 @@ pub use budget::{Bill, Budget, Failures, Price};
 pub use compare::{Bid, Standing, standings};
 pub use planner::Planner;
 pub use rivals::{Fate, Rival, rivals};
-pub use scaling::{Curve, Growth, LEAST_GAIN, Point};
+pub use scaling::{Curve, Growth, LEAST_GAIN, MOST_GPUS, Point};
 pub use search::{Fit, Priced, Progress, Ranking};
 pub use sensitivity::{Effect, sensitivity};

@@ -17,6 +17,8 @@ pub struct Rival {
 pub enum Fate {
     /// Its best loses most to this cost, by this much of the winner's step.
     Slower { best: Priced, cost: Cost, share: f64 },
+    /// Its best fits only by recomputing more, and loses most to that.
+    Recomputes(Priced),
     /// Its best is faster, but takes the headroom.
     Tight(Priced),
     /// Even this one does not fit. Its largest part is named.
@@ -29,9 +31,10 @@ impl Rival {
     /// The fastest of its kind that fits, or else the smallest.
     pub fn best(&self) -> Option<&Priced> {
         match &self.fate {
-            Fate::Slower { best, .. } | Fate::Tight(best) | Fate::TooLarge { nearest: best, .. } => {
-                Some(best)
-            }
+            Fate::Slower { best, .. }
+            | Fate::Recomputes(best)
+            | Fate::Tight(best)
+            | Fate::TooLarge { nearest: best, .. } => Some(best),
             Fate::TooManyReplicas => None,
         }
     }
@@ -85,5 +88,9 @@ fn fate(planner: &Planner, best: &Priced, winner: &StepEstimate) -> Result<Fate>
     let losses = step.terms(&planner.constants).into_iter();
     let losses = losses.map(|(cost, time)| (cost, (time - winners(cost)) / winner.time));
     let (cost, share) = losses.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((Cost::Matrix, 0.0));
+    let recomputes = best.layout.recompute > winner.layout.recompute;
+    if recomputes && matches!(cost, Cost::Matrix | Cost::Attention | Cost::MemoryBound) {
+        return Ok(Fate::Recomputes(*best));
+    }
     Ok(Fate::Slower { best: *best, cost, share })
 }

@@ -13,7 +13,7 @@ const FARTHEST_MULTIPLE: u32 = 4;
 /// A strong-scaling curve that has not bent by then goes on, up to this many GPUs.
 const FARTHEST_KNEE: u32 = 1 << 15;
 /// No search looks past this many GPUs of its own accord.
-const MOST_GPUS: u32 = 1 << 17;
+pub const MOST_GPUS: u32 = 1 << 17;
 /// How many counts are tried between one power of two and the next.
 const COUNTS_PER_DOUBLING: u32 = 32;
 /// A count between two others is taken to need at least this share of their GPU-hours.
@@ -143,7 +143,11 @@ impl Planner {
         for gpus in [self.gpus()].into_iter().chain(doubles(self.gpus())) {
             let Some(sized) = self.sized(gpus) else { break };
             let Some(point) = sized.point(gpus, budget, progress) else { continue };
-            let stalls = ladder.last().is_some_and(|last| last.bill.time / point.bill.time < STILL_HELPS);
+            let gain = ladder.last().map_or(f64::INFINITY, |last| last.bill.time / point.bill.time);
+            // Once doublings stop paying, the largest clusters, which are the slowest to route, are
+            // tried only if they might be in time.
+            let at_best = point.bill.time / LEAST_GAIN.powi(doubles(gpus).count() as i32);
+            let stalls = gain < STILL_HELPS || (gain < LEAST_GAIN && at_best > deadline);
             ladder.push(point);
             if point.bill.time <= deadline || (stalls && gpus > 4 * self.island()) {
                 break;

@@ -130,6 +130,14 @@ fn a_deadline_that_the_batch_rules_out_gives_the_quickest_run() {
 }
 
 #[test]
+fn a_hopeless_deadline_is_given_up_where_more_gpus_stop_paying() {
+    let planner = question("llama3.2-1b", "tcp-25", 8, &uncut(1 << 12));
+    let quickest = planner.fewest_gpus(Time(1.0), &tokens(1 << 50), &Quiet).unwrap_err().unwrap();
+    let curve = planner.curve(Growth::Strong, &tokens(1), &Quiet);
+    assert!(quickest.gpus() <= 2 * curve.knee().unwrap().0.gpus(), "{}", quickest.gpus());
+}
+
+#[test]
 fn weak_scaling_keeps_each_gpus_batch_and_outlasts_strong_scaling() {
     let planner = question("llama3.2-1b", "roce-100", 4, &uncut(128));
     let [strong, weak] =

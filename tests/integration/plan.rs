@@ -50,6 +50,14 @@ fn it_says_what_rules_out_plain_ddp() {
 }
 
 #[test]
+fn a_layout_that_loses_by_recomputing_is_said_to() {
+    let plan = Sandbox::new().json("plan dgx-h100 --model llama3.1-8b --seq-len 32768 --global-batch 8");
+    let rivals = plan["rivals"].as_array().unwrap();
+    let fsdp = rivals.iter().find(|rival| rival["kind"] == "FSDP alone").unwrap();
+    assert!(fsdp["reason"].as_str().unwrap().ends_with("recomputation"), "{fsdp}");
+}
+
+#[test]
 fn days_and_cost_follow_from_the_step_and_failures_add_to_them() {
     let sandbox = Sandbox::new();
     let best =

@@ -2,7 +2,7 @@
 
 use super::words::{amount, bill_range, counted, duration, percent, price, settings, span, unit};
 use super::{Candidate, Deadline, Findings};
-use crate::plan::{Curve, Effect, Fate, Growth, Point, Priced, Rival};
+use crate::plan::{Curve, Effect, Fate, Growth, MOST_GPUS, Point, Priced, Rival};
 use crate::units::significant;
 
 pub fn sentences(findings: &Findings) -> Vec<String> {
@@ -32,7 +32,7 @@ fn winner(Candidate { estimate, .. }: &Candidate) -> String {
     format!(
         "Run {layout}, {}. A step takes {} (90% interval {}): {} {}/s{mfu}, in {} of the {} usable.",
         settings(layout),
-        estimate.time,
+        duration(estimate.time),
         span(interval.low, interval.high),
         amount(estimate.tokens_per_s()),
         unit(layout.seq_len),
@@ -102,13 +102,18 @@ fn deadline(deadline: &Deadline, findings: &Findings) -> String {
         Err(None) => return format!("No number of GPUs finishes in {time}, since no layout fits."),
         Err(Some(quickest)) => {
             let (gpus, takes) = (counted(quickest.gpus(), "GPU"), takes(quickest));
-            let is_alone = findings.planner.engine().topology().fabric().is_none();
-            let remedy = if is_alone && quickest.gpus() == findings.owned {
-                "--fabric ndr adds nodes"
-            } else {
-                "more GPUs need a larger batch"
+            let fabric = &findings.planner.engine().topology().spec().fabric;
+            let remedy = match (fabric, 2 * quickest.gpus() > findings.owned) {
+                (None, true) => "--fabric ndr adds nodes",
+                (Some(fabric), true) if !fabric.links.is_empty() => {
+                    "a fabric written link by link cannot grow"
+                }
+                _ if 2 * quickest.gpus() > MOST_GPUS => "no larger cluster is tried",
+                _ => "more GPUs need a larger batch",
             };
-            return format!("No run finishes in {time}. The quickest takes {takes} on {gpus}; {remedy}.");
+            return format!(
+                "No run finishes in {time}. The quickest found takes {takes} on {gpus}; {remedy}."
+            );
         }
     };
     let safe = match deadline.safe {
@@ -171,6 +176,10 @@ pub fn reason(rival: &Rival, findings: &Findings) -> String {
                 return "as fast".to_owned();
             }
             format!("{} slower: {} +{}", percent(slower), cost.label(), percent(share))
+        }
+        Fate::Recomputes(best) => {
+            let slower = percent(best.time / findings.ranking.best().time - 1.0);
+            format!("{slower} slower: needs {} recomputation", best.layout.recompute)
         }
         Fate::Tight(best) => {
             let faster = percent(findings.ranking.best().time / best.time - 1.0);

@@ -68,19 +68,19 @@ fn bill_cells(budget: &Budget, bill: &Bill) -> impl Iterator<Item = Cell> {
 }
 
 fn candidate_table(findings: &Findings) -> Table {
-    let headings = ["Layout", "Micro-batch", "Virtual", "Recompute", "Step", "Longer", "MFU", "Memory"];
+    let headings = ["Layout", "Step", "Longer", "MFU", "Memory", "Micro-batch", "Virtual", "Recompute"];
     let mut table = Table::new(headings.into_iter().chain(bill_headings(&findings.budget)));
     for Candidate { priced, estimate, bill } in &findings.candidates {
         let (layout, best) = (&priced.layout, findings.ranking.best());
         let row = cells![
             Cell::from(layout.to_string()).strong(priced == best),
-            format!("{} x {}", layout.micro_batch, layout.grad_accum),
-            (layout.pp > 1).then_some(layout.virtual_stages),
-            layout.recompute.name(),
             priced.time,
             (priced != best).then(|| change_cell(priced.time / best.time - 1.0)),
             estimate.mfu.map(Cell::percent),
             priced.memory,
+            format!("{} x {}", layout.micro_batch, layout.grad_accum),
+            (layout.pp > 1).then_some(layout.virtual_stages),
+            layout.recompute.name(),
         ];
         table.row(row.into_iter().chain(bill_cells(&findings.budget, bill)));
     }
@@ -125,10 +125,10 @@ fn losses(Candidate { estimate, .. }: &Candidate) -> String {
 }
 
 fn rival_table(findings: &Findings) -> Table {
-    let mut table = Table::new(["Instead", "Its best", "What rules it out"]);
+    let mut table = Table::new(["Instead", "What rules it out", "Its best"]);
     for rival in &findings.rivals {
         let best = rival.best().map(|best| best.layout.to_string());
-        table.row(cells![rival.kind, best, answer::reason(rival, findings)]);
+        table.row(cells![rival.kind, answer::reason(rival, findings), best]);
     }
     table
 }
