@@ -151,6 +151,9 @@ impl<'a> Tally<'a> {
         }
         self.keep(turned + values + self.tokens * output);
         self.attend(heads, (key_dim + value_dim) as f64);
+        if self.layout.cp > 1 {
+            self.pointwise(pointwise::merge(self.layout.cp - 1), self.tokens * output);
+        }
         self.linear(1.0, self.tokens, output, self.hidden);
     }
 
@@ -321,8 +324,10 @@ impl<'a> Tally<'a> {
     /// A linear map, and the gradients of its input and its weight.
     fn products(&mut self, copies: f64, [tokens, inputs, outputs]: [f64; 3], fp8: bool) {
         let unaligned = self.layout.is_eager() && outputs % 8.0 != 0.0;
+        // PyTorch multiplies all local experts in one kernel; Transformer Engine launches one for each.
+        let kernels = if self.layout.is_plain_pytorch() { 1.0 } else { copies };
         let product = |sides| {
-            let mut work = self.peaks.product(copies, sides, fp8);
+            let mut work = self.peaks.product(copies / kernels, sides, fp8) * kernels;
             if unaligned {
                 work[Resource::UnalignedMatrix] = std::mem::take(&mut work[Resource::Matrix]);
             }

@@ -13,6 +13,7 @@ mod model;
 mod options;
 mod pointwise;
 mod prices;
+mod racks;
 mod remarks;
 mod share;
 mod stages;

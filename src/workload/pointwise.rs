@@ -34,6 +34,13 @@ pub const LOGIT_CAP: Pointwise = op([12.0, 14.0], 2.0, [3.0, 3.0], Elementwise);
 /// Choosing each token's experts, for each score.
 pub const ROUTING: Pointwise = op([24.0, 24.0], 4.0, [20.0, 15.0], Elementwise);
 
+/// Under context parallelism, rescaling attention's result and adding that of each other rank's keys;
+/// in backward, adding up the queries' gradients.
+pub fn merge(others: u32) -> Pointwise {
+    let others = f64::from(others);
+    op([6.0 * others; 2], 0.0, [2.0 * others; 2], Elementwise)
+}
+
 /// How a model's source becomes kernels.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Style {

@@ -1,10 +1,11 @@
 //! The durations of a step's building blocks, under one set of constants.
 
-use super::Step;
 use super::clock::{Cost, Direction, Spent};
 use super::model::{Part, PerPart};
+use super::stages::Stage;
 use super::traffic::{Data, Inline};
 use super::work::{Resource, Work};
+use super::{Step, Workload};
 use crate::catalog::Constants;
 
 /// One pass over one part, with the calls inside it.
@@ -65,18 +66,28 @@ impl<'a> Prices<'a> {
         prices
     }
 
-    /// The time that the job's slowest GPU is busy with `work`.
-    pub fn work(&self, work: &Work) -> Spent {
-        let knobs = self.step.workload.knobs;
-        let pace = if work[Resource::Measured] > 0.0 { 1.0 } else { self.constants.get(knobs.pace) };
-        knobs.price(work, self.constants) * (pace / self.step.gpu_speed)
+    /// What the average GPU spends a step on. The first stage's timeline shows the other stages'
+    /// extra work, and the calls within it, only as a bubble.
+    pub fn spent_on_average(&self) -> Spent {
+        let (Workload { layout, stages, .. }, mut spent) = (&self.step.workload, self.run(false).spent);
+        for part in Part::ALL {
+            let held = |stage: &Stage| f64::from(stage.parts[part]);
+            let all: f64 = stages.iter().map(|stage| f64::from(stage.ranks) * held(stage)).sum();
+            let more = (all / f64::from(layout.pp) - held(&stages[0])) * f64::from(layout.grad_accum);
+            for block in &self.blocks[part] {
+                spent += block.spent * more;
+                spent[Cost::Bubble] -= block.seconds * more;
+            }
+        }
+        spent
     }
 
     fn block(&self, part: Part, direction: Direction) -> Block {
         let pass = &self.step.workload.passes[part];
         let work = if direction == Direction::Forward { &pass.forward } else { &pass.backward };
         let inline = &self.step.traffic.inline[part][direction as usize];
-        let mut spent = self.work(work);
+        let mut spent =
+            self.step.workload.price_pass(part, work, self.constants) * self.step.gpu_speed.recip();
         let busy = spent.total();
         let (mut attention, mut products) = (spent[Cost::Attention], spent[Cost::Matrix]);
         for calls in inline {

@@ -3,11 +3,16 @@
 use super::model::Transformer;
 use super::options::{Attention, Framework, Precision, Recompute, Strategy};
 use super::{Layout, Step, Workload};
+use crate::catalog::Constants;
+use crate::units::Count;
+
+/// Several times the largest batch that a language model is known to have trained with.
+const MOST_USUAL_TOKENS: f64 = 5e8;
 
 impl Step {
     /// What was assumed, or allowed although it is unusual.
-    pub(super) fn notes(&self) -> Vec<String> {
-        let Workload { model, layout, .. } = &self.workload;
+    pub(super) fn notes(&self, constants: &Constants) -> Vec<String> {
+        let Workload { model, layout, knobs, .. } = &self.workload;
         let mut notes = model.notes.clone();
         if let Some(shape) = model.transformer() {
             notes.extend(shape_notes(shape, layout));
@@ -19,6 +24,13 @@ impl Step {
         if layout.precision == Precision::Fp32 && self.workload.peaks.on_tensor_cores {
             notes.push("fp32 products are taken to run in TF32, as trainers set them to".into());
         }
+        notes.extend(self.traffic.racks.note());
+        let checked = constants.get(knobs.checked_gpus);
+        if f64::from(layout.gpus) > checked {
+            notes.push(format!(
+                "steps are checked against runs on up to {checked} GPUs; more is an extrapolation"
+            ));
+        }
         for note in self.traffic.calls.iter().flat_map(|call| call.routed.notes()) {
             if !notes.contains(&note) {
                 notes.push(note);
@@ -28,20 +40,26 @@ impl Step {
     }
 
     /// Reasons to doubt the figures, or that the run cannot happen.
-    pub(super) fn warnings(&self) -> Vec<String> {
-        let Workload { layout, predates_bf16, .. } = &self.workload;
+    pub(super) fn warnings(&self, constants: &Constants) -> Vec<String> {
+        let Workload { layout, predates_bf16, knobs, gpu, .. } = &self.workload;
         let mut warnings: Vec<String> = self.workload.memory_warning().into_iter().collect();
         if self.gpu_speed < 1.0 {
             let speed = self.gpu_speed * 100.0;
             warnings.push(format!("one GPU runs at {speed:.0}% of its speed, and every rank waits for it"));
         }
-        warnings.extend(self.workload.straddling_warning());
-        let efficiency = self.workload.knobs.matrix_efficiency.definition();
-        if efficiency.clusters == 0 && self.workload.model.transformer().is_some() {
-            warnings.push(
-                "no published step has checked the compute model on this GPU; anchor it on a run of your own \
-                 with `ringcast calibrate`".into(),
-            );
+        warnings.extend(self.traffic.racks.warning());
+        if layout.tokens() > MOST_USUAL_TOKENS {
+            let tokens = Count(layout.tokens() as u64);
+            warnings
+                .push(format!("a step has {tokens} tokens; the global batch counts sequences, not tokens"));
+        }
+        let doubt = |constants: &Constants| constants.covariance(knobs.unchecked_pace, knobs.unchecked_pace);
+        let is_anchored = doubt(constants) < doubt(Constants::catalog());
+        if !knobs.are_checked() && !is_anchored && self.workload.model.transformer().is_some() {
+            warnings.push(format!(
+                "no published step has checked the compute model on {gpu}; anchor it on a run of your own \
+                 with `ringcast calibrate`"
+            ));
         }
         if *predates_bf16 && (layout.precision == Precision::Bf16 || layout.attention == Attention::Flash) {
             warnings.push("this GPU has neither bf16 nor flash attention; it is priced as if it had".into());
@@ -95,21 +113,6 @@ impl Workload {
             ));
         }
         notes
-    }
-
-    /// A scheduler would leave a few nodes of each NVLink domain idle rather than split such a group.
-    fn straddling_warning(&self) -> Option<String> {
-        let (Layout { gpus, tp, ep, .. }, [node, domain]) = (self.layout, self.nvlink_gpus);
-        let group = tp.max(ep);
-        let straddles =
-            group.is_multiple_of(node) && group < domain && domain < gpus && !domain.is_multiple_of(group);
-        straddles.then(|| {
-            format!(
-                "some groups of {group} ranks straddle two NVLink domains of {domain} GPUs; if the scheduler \
-                 keeps groups whole, set the fabric's nvlink_domain_nodes to {}",
-                domain / group * group / node
-            )
-        })
     }
 
     /// Says that the step does not fit, and what would shrink its largest part.

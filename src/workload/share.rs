@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use super::clock::{Cost, Spent};
 use super::kernels::Pass;
 use super::layout::predates_bf16;
 use super::model::{Model, Part, PerPart, Split, Tensor};
 use super::options::{Framework, TrainOptions};
 use super::work::{Knobs, Peaks, Resource, Work};
 use super::{Layout, stages};
+use crate::catalog::Constants;
 use crate::error::Result;
 use crate::topology::Topology;
 use crate::units::Bytes;
@@ -54,10 +56,9 @@ pub struct Workload {
     pub(super) stages: Vec<stages::Stage>,
     pub(super) peaks: Peaks,
     pub(super) knobs: &'static Knobs,
+    pub(super) gpu: String,
     pub(super) capacity: Bytes,
     pub(super) predates_bf16: bool,
-    /// The GPUs of a node, and of an NVLink domain.
-    pub(super) nvlink_gpus: [u32; 2],
 }
 
 impl Workload {
@@ -83,12 +84,12 @@ impl Workload {
             with_weight_traffic(pass, weights[part].iter().sum(), &layout, &peaks)
         });
         Ok(Self {
-            stages: stages::divide(model.counts(), &passes, &layout),
+            stages: stages::divide(model, &passes, &layout),
             model: Arc::clone(model),
             knobs: Knobs::of(topology.gpu(), layout.framework, layout.compile),
+            gpu: topology.gpu().name.clone(),
             capacity: topology.gpu().memory,
             predates_bf16: predates_bf16(topology.gpu()),
-            nvlink_gpus: [1, topology.domain_nodes()].map(|nodes| nodes * topology.gpus_per_node()),
             layout,
             holders,
             pieces,
@@ -111,6 +112,27 @@ impl Workload {
     /// A part's parameters in one GPU's shard.
     pub(super) fn shard(&self, part: Part) -> f64 {
         self.weights[part].iter().zip(&self.holders).map(|(weights, of)| weights / f64::from(of.shards)).sum()
+    }
+
+    /// The time that a healthy GPU is busy with `work`, within a whole trainer.
+    pub(super) fn price(&self, work: &Work, constants: &Constants) -> Spent {
+        let (knobs, mut pace) = (self.knobs, 1.0);
+        if work[Resource::Measured] == 0.0 {
+            pace *= constants.get(knobs.pace);
+            pace *= if knobs.are_checked() { 1.0 } else { constants.get(knobs.unchecked_pace) };
+        }
+        knobs.price(work, constants) * pace
+    }
+
+    /// The same for one pass over a part.
+    pub(super) fn price_pass(&self, part: Part, work: &Work, constants: &Constants) -> Spent {
+        let mut spent = self.price(work, constants);
+        if part == Part::Sparse {
+            for cost in [Cost::Matrix, Cost::MemoryBound] {
+                spent[cost] *= constants.get(self.knobs.expert_pace);
+            }
+        }
+        spent
     }
 
     /// AdamW over the first stage's shard, and the passes that go with it.

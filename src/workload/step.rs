@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::clock::{Activity, Cost};
+use super::model::PerPart;
 use super::prices::{Network, Prices};
 use super::traffic::{Call, Traffic};
 use super::{Layout, Memory, Model, TrainOptions, Workload};
@@ -104,9 +105,9 @@ impl Step {
     /// of the logarithm. Waiting varies more than computing.
     pub fn scatter(&self, constants: &Constants) -> f64 {
         let [of_run, of_waiting] = self.scatters(constants);
-        let clock = Prices::new(self, constants, Network::Real).run(false);
+        let spent = Prices::new(self, constants, Network::Real).spent_on_average();
         let waits = Cost::ALL.iter().map(|&(cost, ..)| cost).filter(|cost| cost.is_waiting());
-        of_run.hypot(of_waiting * waits.map(|cost| clock.spent[cost]).sum::<f64>() / clock.now)
+        of_run.hypot(of_waiting * waits.map(|cost| spent[cost]).sum::<f64>() / spent.total())
     }
 
     /// The scatter of any step, and that of one in which the GPU only waits.
@@ -126,22 +127,26 @@ impl Step {
         Interval { low: whole.low.max(of(Self::compute_time, self.scatters(constants)[0]).low), ..whole }
     }
 
-    /// Parts that sum to the step's time, leaving out those that are nothing.
+    /// Parts that sum to the step's time on the average GPU, leaving out those that are nothing.
     pub fn terms(&self, constants: &Constants) -> Vec<(Cost, Time)> {
-        let [real, free] =
-            [Network::Real, Network::Free].map(|network| Prices::new(self, constants, network).run(false));
+        let [real, free] = [Network::Real, Network::Free]
+            .map(|network| Prices::new(self, constants, network).spent_on_average());
         // Communication also lengthens the bubble and hides launches, so its parts are scaled to
         // what it adds in all.
         let costs = Cost::ALL.map(|(cost, ..)| cost);
-        let waited: f64 =
-            costs.iter().filter(|cost| cost.is_communication()).map(|&cost| real.spent[cost]).sum();
-        let scale = if waited > 0.0 { (real.now - free.now) / waited } else { 0.0 };
-        let time =
-            |cost: Cost| if cost.is_communication() { real.spent[cost] * scale } else { free.spent[cost] };
+        let is_traffic = |cost: &Cost| cost.is_communication() && *cost != Cost::Stragglers;
+        let waited: f64 = costs.into_iter().filter(is_traffic).map(|cost| real[cost]).sum();
+        let added = real.total() - real[Cost::Stragglers] - free.total();
+        let scale = if waited > 0.0 { added / waited } else { 0.0 };
+        let time = |cost: Cost| match cost {
+            Cost::Stragglers => real[cost],
+            _ if is_traffic(&cost) => real[cost] * scale,
+            _ => free[cost],
+        };
         costs
             .into_iter()
             .map(|cost| (cost, Time(time(cost))))
-            .filter(|(_, time)| time.0 > 1e-12 * real.now)
+            .filter(|(_, time)| time.0 > 1e-12 * real.total())
             .collect()
     }
 
@@ -168,8 +173,8 @@ impl Step {
             memory: workload.memory(),
             usable_memory: workload.usable_memory(),
             calls: self.last_calls(constants),
-            notes: self.notes(),
-            warnings: self.warnings(),
+            notes: self.notes(constants),
+            warnings: self.warnings(constants),
         }
     }
 
@@ -196,9 +201,11 @@ impl Workload {
     /// A time that the step cannot beat on any network, found without routing: the slowest stage's
     /// kernels, and the pipeline's fill.
     pub fn least_time(&self, constants: &Constants) -> Time {
-        let passes =
-            self.passes.0.map(|pass| self.knobs.price(&(pass.forward + pass.backward), constants).total());
-        let times = || self.stages.iter().map(|stage| (stage.ranks, stage.sum(|part| passes[part as usize])));
+        let passes = PerPart::from_fn(|part| {
+            self.price_pass(part, &(self.passes[part].forward + self.passes[part].backward), constants)
+                .total()
+        });
+        let times = || self.stages.iter().map(|stage| (stage.ranks, stage.sum(|part| passes[part])));
         let slowest = times().map(|(_, time)| time).fold(0.0, f64::max);
         let all: f64 = times().map(|(ranks, time)| f64::from(ranks) * time).sum();
         let Layout { grad_accum, virtual_stages, .. } = self.layout;

@@ -7,7 +7,7 @@ use crate::catalog::Constants;
 use crate::collective::Op;
 use crate::cost::{Engine, Settings};
 use crate::source::Source;
-use crate::topology::Topology;
+use crate::topology::{Spec, Topology, presets};
 use crate::units::{Bytes, Time};
 
 fn cluster(extra: &str) -> Engine {
@@ -192,6 +192,84 @@ fn a_step_that_does_not_fit_is_priced_with_a_warning() {
     let step = estimate("model = 'llama3-70b', gpus = 8");
     assert!(!step.fits() && step.memory.peak() > Bytes(16 * 70_000_000_000) && step.time > Time::ZERO);
     assert!(step.warnings[0].contains("fsdp"), "{:?}", step.warnings);
+}
+
+#[test]
+fn the_terms_are_the_average_gpus_although_the_first_stage_has_no_experts() {
+    let options =
+        "model = 'deepseek-v3', framework = 'megatron', strategy = 'zero1', ep = 4, grad_accum = 256";
+    let [piped, whole] = ["gpus = 64, pp = 16", "gpus = 4"].map(|cut| estimate(&format!("{options}, {cut}")));
+    // The same micro-batches are shared among 16 times the GPUs.
+    assert_near(term(&piped, Cost::Matrix) / term(&whole, Cost::Matrix), 1.0 / 16.0, 1e-6);
+    assert!(term(&piped, Cost::Expert) > term(&whole, Cost::Expert) / 16.0);
+}
+
+#[test]
+fn experts_on_later_stages_must_be_reduced_too() {
+    // The first stage has the three dense layers, and no expert.
+    let step = estimate("model = 'deepseek-v3', gpus = 64, pp = 16, seq_len = 64, framework = 'megatron'");
+    let experts = 4.0 * 256.0 * 3.0 * 7168.0 * 2048.0 * 4.0;
+    assert!(term(&step, Cost::Data).0 > 0.8 * experts / 450e9, "{:?}", step.terms);
+}
+
+#[test]
+fn expert_groups_stay_in_a_rack_unless_the_job_fills_the_racks() {
+    let step = |nodes: u32, gpus: u32| {
+        let mut spec: Spec = presets::source("gb200-nvl72").unwrap().toml().unwrap();
+        spec.set("fabric.nodes", &nodes.to_string()).unwrap();
+        let engine = Engine::new(Arc::new(spec.build().unwrap()), Settings::default());
+        let options = format!("model = 'qwen3-235b-a22b', gpus = {gpus}, ep = 32, strategy = 'fsdp'");
+        let step = try_step(&engine, &options).unwrap().estimate(Constants::catalog());
+        let exchange = step.calls.iter().find(|call| call.op == Op::AllToAll).unwrap().time;
+        (exchange, step.warnings.iter().any(|warning| warning.contains("straddle")))
+    };
+    let (in_one_rack, _) = step(18, 64);
+    assert_eq!([step(64, 256), step(72, 256)], [(in_one_rack, false); 2]);
+    let (cut, warned) = step(72, 288);
+    assert!(warned && cut > in_one_rack * 2.0);
+}
+
+#[test]
+fn megatron_launches_a_product_for_each_local_expert() {
+    let launches = |ep: u32| {
+        let options =
+            format!("model = 'qwen3-30b-a3b', gpus = 64, ep = {ep}, seq_len = 16, framework = 'megatron'");
+        term(&estimate(&options), Cost::Launch)
+    };
+    // 128 experts take 768 products a layer, where the rest of it has about a hundred kernels.
+    assert!(launches(1) > launches(64) * 4.0);
+}
+
+#[test]
+fn context_parallelism_pays_for_merging_partial_results() {
+    let traffic = |cp: u32| {
+        let options = format!("model = 'llama3-8b', gpus = 8, cp = {cp}, micro_batch = {cp}, seq_len = 8192");
+        term(&estimate(&options), Cost::MemoryBound)
+    };
+    assert!(traffic(8) > traffic(2) && traffic(2) > traffic(1));
+}
+
+#[test]
+fn the_planners_bound_holds_for_a_trainer_calibrated_as_fast() {
+    let step = try_step(&cluster(""), "model = 'llama3-8b', gpus = 1, grad_accum = 64").unwrap();
+    let mut constants = Constants::catalog().clone();
+    constants.set(step.workload.knobs.pace, 0.7);
+    assert!(step.workload.least_time(&constants) <= step.time(&constants));
+}
+
+#[test]
+fn layers_with_experts_that_alternate_with_dense_ones_reach_every_stage() {
+    let config = r#"{"model_type": "llama4_text", "num_hidden_layers": 8, "hidden_size": 64,
+                     "num_attention_heads": 4, "vocab_size": 128, "intermediate_size": 32,
+                     "intermediate_size_mlp": 96, "num_local_experts": 4, "num_experts_per_tok": 1,
+                     "interleave_moe_layer_step": 2}"#;
+    let model = Arc::new(Model::from_config(&Source::new("config.json", config)).unwrap());
+    // Attention and norms; a dense network; a router, four experts and a shared one.
+    let layers = 8 * (4 * 64 * 64 + 2 * 64) + 4 * 3 * 64 * 96 + 4 * (64 * 4 + 5 * 3 * 64 * 32);
+    assert_eq!(model.parameters(1), f64::from(layers + 2 * 128 * 64 + 64));
+    let options = toml::from_str("gpus = 4\npp = 4\nframework = 'megatron'").unwrap();
+    let stages = Workload::new(&model, &options, cluster("").topology()).unwrap().stages;
+    assert!(stages.iter().all(|stage| stage.parts.0[1..3] == [1, 1]), "{stages:?}");
 }
 
 fn random_options(random: &mut fastrand::Rng) -> String {

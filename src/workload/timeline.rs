@@ -166,7 +166,8 @@ impl Prices<'_> {
             clock.note_model_call(call, self.calls[call.0]);
             clock.wait(Cost::Pipeline, self.calls[call.0]);
         }
-        let optimizer = self.work(&workload.optimizer()).total();
+        clock.wait(Cost::Data, self.heavier_stages_delay());
+        let optimizer = workload.price(&workload.optimizer(), self.constants).total() / self.step.gpu_speed;
         clock.compute(
             Activity::Other(Cost::Optimizer),
             &Spent::of(Cost::Optimizer, optimizer),
@@ -186,6 +187,20 @@ impl Prices<'_> {
                 clock.now * doublings * self.constants.get(workload.knobs.straggling),
             );
         }
+    }
+
+    /// A later stage with more to exchange has its own pass to hide that in, and the passes of the
+    /// stages before it.
+    fn heavier_stages_delay(&self) -> f64 {
+        let Some((stage, pools)) = &self.step.traffic.heavier else { return 0.0 };
+        let layout = &self.step.workload.layout;
+        let passes =
+            f64::from(layout.overlaps_buckets()) + f64::from(stage.rank) / f64::from(layout.virtual_stages);
+        let delay = |way: usize, calls: fn(&Exchange) -> [Option<CallId>; 2]| {
+            let seconds: f64 = pools.iter().flat_map(calls).flatten().map(|call| self.calls[call.0]).sum();
+            (seconds - passes * stage.sum(|part| self.blocks[part][way].seconds)).max(0.0)
+        };
+        delay(0, |pool| [pool.gather, None]) + delay(1, |pool| [pool.reduce, pool.replicas])
     }
 
     /// Megatron waits for the first bucket, and gathers the others during the next step's forward.

@@ -6,7 +6,9 @@ use super::Workload;
 use super::clock::Cost;
 use super::model::{Part, PerPart, Transformer};
 use super::options::{Framework, Recompute, Strategy};
+use super::racks::Racks;
 use super::share::{Holders, Pool};
+use super::stages::Stage;
 use crate::collective::Op;
 use crate::cost::{Engine, Groups, Routed};
 use crate::error::Result;
@@ -72,11 +74,16 @@ pub struct Traffic {
     /// The gradient that the two copies of a tied embedding swap.
     pub tied: Option<CallId>,
     pub data: Data,
+    /// Where a model opens with dense layers: the next stage that has more experts than the first,
+    /// and what it exchanges beyond the first's share.
+    pub heavier: Option<(Stage, [Exchange; 2])>,
+    pub racks: Racks,
 }
 
 impl Traffic {
     pub fn new(workload: &Workload, job: Job, engine: &Engine) -> Result<Self> {
-        let mut router = Router { workload, job, engine, calls: Vec::new(), groups: Vec::new() };
+        let racks = Racks::of(&workload.layout, job, engine)?;
+        let mut router = Router { workload, job, racks, engine, calls: Vec::new(), groups: Vec::new() };
         let (mut inline, mut boundary, mut tied) = (PerPart::<[Vec<Inline>; 2]>::default(), Vec::new(), None);
         if let Some(shape) = workload.model.transformer() {
             for part in Part::ALL.into_iter().filter(|&part| workload.model.counts()[part] > 0) {
@@ -87,13 +94,15 @@ impl Traffic {
             tied = if shape.tied { router.along(Cost::Pipeline, Op::SendRecv, gradient)? } else { None };
         }
         let data = if workload.layout.gathers_layers() { router.layers()? } else { router.buckets()? };
-        Ok(Self { calls: router.calls, inline, boundary, tied, data })
+        let heavier = router.heavier()?;
+        Ok(Self { calls: router.calls, inline, boundary, tied, data, heavier, racks })
     }
 }
 
 struct Router<'a> {
     workload: &'a Workload,
     job: Job,
+    racks: Racks,
     engine: &'a Engine,
     calls: Vec<Call>,
     /// Each call's size and stride.
@@ -121,7 +130,10 @@ impl Router<'_> {
         }
         let routed = match routed {
             Some(routed) => Arc::clone(routed),
-            None => self.engine.route(op, Groups { job: self.job, size, stride }, None)?,
+            None => {
+                let job = self.racks.job_for(size * stride, self.job);
+                self.engine.route(op, Groups { job, size, stride }, None)?
+            }
         };
         self.calls.push(Call { op, bytes, ranks: size, axis, routed });
         self.groups.push([size, stride]);
@@ -240,6 +252,20 @@ impl Router<'_> {
             reduce: self.call(Cost::Data, Op::ReduceScatter, [shards, stride], gradients)?,
             replicas: self.call(Cost::Data, Op::AllReduce, replicas, shard)?,
         })
+    }
+
+    fn heavier(&mut self) -> Result<Option<(Stage, [Exchange; 2])>> {
+        let Workload { stages, weights, .. } = self.workload;
+        let first = &stages[0];
+        let has_more = |stage: &&Stage| stage.parts[Part::Sparse] > first.parts[Part::Sparse];
+        let Some(stage) = stages.iter().find(has_more).filter(|_| first.parts[Part::Dense] > 0) else {
+            return Ok(None);
+        };
+        let [dense, experts] = Pool::ALL.map(|pool| {
+            let held = |stage: &Stage| stage.sum(|part| weights[part][pool as usize]);
+            self.exchange(pool, held(stage) - held(first))
+        });
+        Ok(Some((*stage, [dense?, experts?])))
     }
 
     fn layers(&mut self) -> Result<Data> {

@@ -166,6 +166,7 @@ knobs! {
     matrix_efficiency, fp8_efficiency, scalar_efficiency, unaligned_slowdown, tile_depth,
     attention_efficiency, attention_startup, memory_efficiency, elementwise_passes, strided_slowdown,
     fp8_cast_passes, score_passes, shard_copy_passes, kernel_gap, launch, collective_launch, step_overhead, measured_time, pace,
+    unchecked_pace, expert_pace, checked_gpus,
     overlap_slowdown, background_slowdown, blocking_slowdown, tensor_overlap, tuned_tensor_overlap, expert_overlap,
     pipeline_overlap, straggling, run_scatter, waiting_scatter, skew, reserved_memory, fragmentation,
 }
@@ -191,6 +192,11 @@ impl Knobs {
             kinds.push(framework.to_owned());
             Self::find(&kinds.iter().map(String::as_str).collect::<Vec<_>>())
         })
+    }
+
+    /// Whether any published step ran on this kind of GPU.
+    pub fn are_checked(&self) -> bool {
+        self.matrix_efficiency.definition().clusters > 0
     }
 
     /// The time that a GPU is busy with `work`, by what it does.

@@ -51,6 +51,27 @@ fn what_trainers_allow_is_priced_with_a_note() {
 }
 
 #[test]
+fn a_batch_given_in_tokens_and_a_job_past_all_measurements_are_remarked_on() {
+    let step = Sandbox::new().json("train superpod-h100 --model gpt2 --global-batch 4194304");
+    assert!(step["warnings"].to_string().contains("counts sequences"), "{}", step["warnings"]);
+    assert!(step["notes"].to_string().contains("extrapolation"), "{}", step["notes"]);
+}
+
+#[test]
+fn an_unchecked_gpu_has_a_wider_interval_and_a_warning_until_it_is_anchored() {
+    let (sandbox, job) = (Sandbox::new(), "--model llama3-8b --gpus 8 --strategy fsdp --micro-batch 2");
+    let width = |step: &Value| (number(&step["step_high_ms"]) / number(&step["step_low_ms"])).ln();
+    let [checked, unchecked] =
+        ["dgx-h100", "mi300x"].map(|node| sandbox.json(&format!("train {node} {job}")));
+    assert!(width(&unchecked) > 1.4 * width(&checked));
+    assert!(unchecked["warnings"].to_string().contains("on mi300x"));
+    sandbox.ok(&format!("calibrate mi300x {job} --step-time 1.1s --out run.toml"));
+    let anchored = sandbox.json(&format!("train mi300x {job} --calibration run.toml"));
+    assert!(width(&anchored) < width(&checked));
+    assert_eq!(anchored["warnings"].as_array().unwrap().len(), 0);
+}
+
+#[test]
 fn impossible_steps_name_their_flag() {
     let sandbox = Sandbox::new();
     for (flags, phrases) in [
@@ -64,6 +85,8 @@ fn impossible_steps_name_their_flag() {
         ("--model gpt2 --global-batch 12", ["--global-batch", "such as 16"]),
         ("--model gpt2 --strategy hsdp --shard-size 3", ["--shard-size", "such as 2"]),
         ("--model gpt2 --precision fp8", ["--precision", "no fp8"]),
+        ("--model gpt2 --seq-len 8k", ["--seq-len", "8192"]),
+        ("--model gpt2 --global-batch 4M", ["--global-batch", "not tokens"]),
         ("--parameters 1B", ["--compute-time", "missing"]),
     ] {
         sandbox.refuses(&format!("train dgx-a100 {flags}"), &phrases);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use clap::Args;
 
 use crate::cli::{files, values};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::units::{Bytes, Count, Time};
 use crate::workload::{
     Attention, Framework, Model, Precision, Recompute, ReduceDtype, Strategy, TrainOptions,
@@ -26,10 +26,10 @@ pub struct WorkloadArgs {
     #[arg(long, value_name = "TIME")]
     compute_time: Option<Time>,
     /// Tokens in a sequence [default: the model's context, up to 4096]
-    #[arg(long, value_name = "TOKENS")]
+    #[arg(long, value_name = "TOKENS", value_parser = tokens)]
     seq_len: Option<u32>,
     /// Sequences in a step, over all replicas
-    #[arg(long, value_name = "SEQUENCES")]
+    #[arg(long, value_name = "SEQUENCES", value_parser = sequences)]
     global_batch: Option<u32>,
     /// The training software [default: pytorch, a trainer with fused kernels]
     #[arg(long, value_parser = values::named::<Framework>())]
@@ -93,6 +93,18 @@ pub struct StepArgs {
     recompute: Option<Recompute>,
     #[command(flatten)]
     workload: WorkloadArgs,
+}
+
+fn whole(text: &str, fix: &str) -> Result<u32> {
+    text.trim().parse().map_err(|_| Error::new(format!("`{text}` is not a count in digits")).fix(fix))
+}
+
+fn tokens(text: &str) -> Result<u32> {
+    whole(text, "write it out, as in 8192")
+}
+
+fn sequences(text: &str) -> Result<u32> {
+    whole(text, "give sequences, not tokens: 4M tokens are 1024 sequences of 4096")
 }
 
 fn model_help() -> String {

@@ -21,7 +21,7 @@ const SPELLINGS: &[&[&str]] = &[
     &["vocabulary", "vocab_size"],
     &["context", "max_position_embeddings", "n_positions", "max_seq_len"],
     &["tied", "tie_word_embeddings"],
-    &["window", "sliding_window"],
+    &["window", "sliding_window", "attention_chunk_size"],
     &["dropout", "resid_pdrop", "hidden_dropout_prob", "hidden_dropout"],
     &["logit_cap", "final_logit_softcapping"],
     &["experts", "num_local_experts", "num_experts", "n_routed_experts"],
@@ -36,8 +36,11 @@ const SPELLINGS: &[&[&str]] = &[
     &["value_dim", "v_head_dim"],
 ];
 
-/// Keys of layers that are not attention or a feed-forward network, or of a second stack of layers.
-const UNMODELLED: [&str; 6] = [
+/// Keys of layers that are not all attention and a feed-forward network, or of a second stack of layers.
+const UNMODELLED: [&str; 9] = [
+    "ssm_state_size",
+    "attn_type_list",
+    "block_configs",
     "state_size",
     "mamba_d_state",
     "ssm_cfg",
@@ -82,7 +85,8 @@ fn spellings(name: &'static str) -> Vec<&'static str> {
 
 impl<'a> Facts<'a> {
     fn transformer(mut self, notes: &mut Vec<String>) -> Result<Transformer> {
-        let architecture = self.architecture(notes)?;
+        let known = Architecture::named(self.model_type());
+        let architecture = known.map_or_else(|| self.stand_in(notes), Ok)?;
         self.tables.push(&architecture.defaults);
         let (layers, hidden, heads) = (self.needed("layers")?, self.needed("hidden")?, self.needed("heads")?);
         if layers > MOST_LAYERS {
@@ -100,10 +104,11 @@ impl<'a> Facts<'a> {
             heads,
             kv_heads: kv_heads.unwrap_or(heads),
             head_dim: self.count("head_dim")?.unwrap_or(hidden.div_ceil(heads)),
-            ffn,
+            ffn: self.count("intermediate_size_mlp")?.unwrap_or(ffn),
             vocabulary: self.needed("vocabulary")?,
             context: self.count("context")?,
-            tied: self.is("tied"),
+            // Transformers ties them unless a type says otherwise, and saves only what differs from that.
+            tied: self.is("tied") || (known.is_none() && self.get("tied").is_none()),
             window: self
                 .count_from("window", 0)?
                 .filter(|&keys| keys > 0 && architecture.windowed_layers > 0.0),
@@ -115,18 +120,23 @@ impl<'a> Facts<'a> {
         })
     }
 
-    /// The known architecture, or for an unknown transformer the likeliest one and a note.
-    fn architecture(&self, notes: &mut Vec<String>) -> Result<&'static Architecture> {
-        let name = self.get("type").and_then(|(_, value)| value.as_str()).unwrap_or("unnamed");
-        if let Some(known) = Architecture::named(name) {
-            return Ok(known);
-        }
-        let name: String = name.chars().take(80).collect();
+    fn model_type(&self) -> &'a str {
+        self.get("type").and_then(|(_, value)| value.as_str()).unwrap_or("unnamed")
+    }
+
+    /// The likeliest architecture for a transformer of an unknown type, with a note.
+    fn stand_in(&self, notes: &mut Vec<String>) -> Result<&'static Architecture> {
+        let name: String = self.model_type().chars().take(80).collect();
         let shaped = ["layers", "hidden", "heads", "vocabulary"].iter().all(|key| self.get(key).is_some());
         if !shaped || UNMODELLED.iter().any(|key| self.get(key).is_some()) {
             let cause = format!("the model type `{name}` is not a transformer that ringcast can size");
             let fix = "describe it by --parameters and a measured --compute-time instead";
             return Err(Error::new(cause).fix(fix).key("model_type"));
+        }
+        if let Some(key) = self.unread_experts() {
+            let fix = "add num_experts, num_experts_per_tok and moe_intermediate_size to the config";
+            let cause = format!("the model type `{name}` describes its experts in an unknown way");
+            return Err(Error::new(cause).fix(fix).key(key));
         }
         let activation = ["hidden_act", "hidden_activation"].iter().find_map(|key| self.get(key)?.1.as_str());
         let gated = self.get("rms_norm_eps").is_some() || activation == Some("silu");
@@ -136,6 +146,14 @@ impl<'a> Facts<'a> {
              check the parameter count"
         ));
         Ok(Architecture::named(like).expect("both stand-ins are in architectures.toml"))
+    }
+
+    /// A key that counts experts, in a config that would be read as having none.
+    fn unread_experts(&self) -> Option<&'a str> {
+        let inner = self.tables[0].values().filter_map(Value::as_object).flatten();
+        let mut entries = self.tables[0].iter().chain(inner).filter(|_| self.get("experts").is_none());
+        let (key, _) = entries.find(|(key, value)| key.ends_with("experts") && value.as_u64() > Some(1))?;
+        Some(key)
     }
 
     /// The architecture with the switches that a config may override.
@@ -177,6 +195,7 @@ impl<'a> Facts<'a> {
             ffn,
             shared_ffn: self.count_from("shared_expert_intermediate_size", 0)?.unwrap_or(shared),
             layers: (layers - leading) / sparse_every.unwrap_or(1),
+            alternate: sparse_every > Some(1),
         }))
     }
 

@@ -255,6 +255,23 @@ mod tests {
     }
 
     #[test]
+    fn an_unknown_type_ties_its_embedding_unless_it_says_otherwise() {
+        let count = |more: &str| {
+            let shape = r#""hidden_size": 64, "n_layer": 2, "n_head": 4, "vocab_size": 100"#;
+            config(&format!(r#"{{"model_type": "new", {shape}{more}}}"#)).unwrap().parameters(1)
+        };
+        assert_eq!(count(r#", "tie_word_embeddings": false"#) - count(""), 6400.0);
+    }
+
+    #[test]
+    fn experts_that_cannot_be_read_are_not_taken_for_a_dense_model() {
+        let json = r#"{"model_type": "new", "d_model": 64, "n_layers": 2, "n_heads": 4, "vocab_size": 100,
+                       "ffn_config": {"moe_num_experts": 16}}"#;
+        let error = config(json).unwrap_err().to_string();
+        assert!(error.contains("config.json:2") && error.contains("num_experts_per_tok"), "{error}");
+    }
+
+    #[test]
     fn an_impossible_size_names_its_line() {
         let error = config("{\"model_type\": \"gpt2\",\n\"n_layer\": -3}").unwrap_err().to_string();
         assert!(error.contains("config.json:2") && error.contains("n_layer"), "{error}");

@@ -89,8 +89,10 @@ pub struct Experts {
     pub ffn: u32,
     /// The width of the network that every token passes as well, or 0.
     pub shared_ffn: u32,
-    /// How many layers have experts. They are taken to be the last.
+    /// How many layers have experts.
     pub layers: u32,
+    /// Whether those alternate with the dense layers, or else follow them.
+    pub alternate: bool,
 }
 
 /// Multi-head latent attention: queries, keys and values pass through narrow projections.
