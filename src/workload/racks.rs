@@ -52,7 +52,7 @@ impl Racks {
         let Self::Straddled { group, domain } = self else { return None };
         Some(format!(
             "some groups of {group} ranks straddle two NVLink domains of {domain} GPUs, and talk over the \
-             network; a job that leaves a few nodes of each domain idle avoids that"
+             network; a packed job that leaves a few nodes of each domain idle avoids that"
         ))
     }
 }

@@ -151,3 +151,11 @@ fn any_listed_command_can_be_a_study() {
     let sent: Vec<&Value> = results(&report, 0).iter().map(|lesson| &lesson["bytes_sent_per_rank"]).collect();
     assert_eq!(sent, [700_000_000, 750_000_000]);
 }
+
+#[test]
+fn a_study_of_several_models_is_not_titled_after_one() {
+    let sandbox = Sandbox::new();
+    let study = "topology = 'dgx-h100'\n[[study]]\ncommand = 'train'\nmodel = ['gpt2', 'bert-base']";
+    sandbox.write("models.toml", study);
+    assert_eq!(sandbox.json("run models.toml")["studies"][0]["title"], "Training each model");
+}

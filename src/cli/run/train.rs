@@ -44,7 +44,9 @@ pub fn study(study: &Study, context: &Context<'_>) -> Result<Findings> {
     let (rows, names) = (results.rows(), results.alternatives("predicted"));
     let last = rows.last().expect("a study has a point that runs");
     let leader = last.leader();
-    let mut document = Document::new(format!("Training {}", leader.model));
+    let is_one_model = results.outcomes().all(|outcome| outcome.step.model == leader.model);
+    let subject = if is_one_model { &leader.model } else { "each model" };
+    let mut document = Document::new(format!("Training {subject}"));
     let jobs: Vec<&Row<'_, Outcome>> =
         rows.iter().filter(|row| row.differs_only_in(last, &["gpus"])).collect();
     document.pictures(curves(&jobs, &names)).pictures(bars(last, &names));
@@ -56,9 +58,7 @@ pub fn study(study: &Study, context: &Context<'_>) -> Result<Findings> {
     let fitting = || results.outcomes().map(|outcome| &outcome.step).filter(|step| step.fits());
     let notes = fitting().take(1).flat_map(|step| &step.notes);
     let everywhere = notes.filter(|note| fitting().all(|step| step.notes.contains(note)));
-    everywhere
-        .map(|note| format!("With {}, {note}.", leader.model))
-        .fold(&mut document, Document::assumption);
+    everywhere.map(|note| format!("With {subject}, {note}.")).fold(&mut document, Document::assumption);
     let doubts = results.outcomes().flat_map(|outcome| &outcome.doubts);
     Ok(Findings {
         answer: Some(answer(last, &names) + &change_of_leader(&jobs, &names).unwrap_or_default()),
