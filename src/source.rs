@@ -26,8 +26,9 @@ impl Source {
     pub fn new(name: impl Into<String>, text: &str) -> Self {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         // Web pages and word processors paste no-break and zero-width spaces.
-        let text = text.replace(['\u{a0}', '\u{202f}'], " ").replace('\u{200b}', "");
-        Self { name: name.into(), text: text.trim_end_matches(['\u{1a}', '\0']).to_owned() }
+        // Ranks that write to one log at once leave runs of zero bytes in it.
+        let text = text.replace(['\u{a0}', '\u{202f}'], " ").replace(['\u{200b}', '\0'], "");
+        Self { name: name.into(), text: text.trim_end_matches('\u{1a}').to_owned() }
     }
 
     /// Decodes UTF-8, UTF-16 with or without a byte-order mark, or failing those Windows-1252.
@@ -38,8 +39,9 @@ impl Source {
             _ if std::str::from_utf8(bytes).is_ok() => encoding_rs::UTF_8,
             _ => encoding_rs::WINDOWS_1252,
         };
-        let source = Self::new(name, &encoding.decode(bytes).0);
-        if source.text.bytes().take(4096).any(|byte| byte == 0) {
+        let text = encoding.decode(bytes).0;
+        let (source, start) = (Self::new(name, &text), || text.bytes().take(4096));
+        if start().any(|byte| byte == 0) && start().any(|byte| (1..=8).contains(&byte)) {
             let error = Error::new("this is not a text file");
             return Err(error.fix("unpack it, or export it as plain text").origin(source.name));
         }
@@ -263,5 +265,11 @@ mod tests {
         let source = Source::new("a.toml", "[[links]]\nto = 1\n[[links]]\nto = 2\n");
         let error = source.locate(Error::new("no such device").key("links.1.to"));
         assert!(error.to_string().contains("a.toml:4"), "{error}");
+    }
+
+    #[test]
+    fn a_log_with_holes_is_text_and_an_archive_is_not() {
+        assert_eq!(Source::from_bytes("a.log", b"one\n\0\0\0two").unwrap().text, "one\ntwo");
+        assert!(Source::from_bytes("a.log.gz", b"\x1f\x8b\x08\0\0\0").is_err());
     }
 }

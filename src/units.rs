@@ -172,7 +172,13 @@ impl FromStr for Bytes {
             None => prefix_factor(unit, true),
         };
         let bytes = number * factor.ok_or_else(|| bad_unit(text, unit, "B, KB, MB, GB, KiB, MiB or GiB"))?;
-        if bytes > Self::MAX.as_f64() || (bytes > 0.0 && bytes < 1.0) {
+        // `1.1KiB` is rounded, but `1.5` has lost its unit, and `1.024` may mean thousands.
+        let splits_a_byte = bytes.fract() != 0.0 && (bytes == number || bytes < 1.0);
+        if splits_a_byte {
+            return Err(Error::new(format!("`{}` is not a whole number of bytes", text.trim()))
+                .fix("give whole bytes, or add a unit, as in `1.5GiB`"));
+        }
+        if bytes > Self::MAX.as_f64() {
             return Err(out_of_range(text, "whole bytes, up to 1 PiB"));
         }
         Ok(Self(bytes.round() as u64))
@@ -362,7 +368,7 @@ mod tests {
         for text in ["", "400", "-1GB/s", "0GB/s", "nanGB/s", "inf GB/s", "1e999GB/s", "1,5GB/s", "4G"] {
             assert!(text.parse::<Rate>().is_err(), "{text}");
         }
-        for text in ["-1", "1Mb", "1e30", "0.5", "MiB"] {
+        for text in ["-1", "1Mb", "1e30", "0.5", "1.5", "1.024 B", "MiB"] {
             assert!(text.parse::<Bytes>().is_err(), "{text}");
         }
     }
