@@ -21,20 +21,25 @@ pub struct Alarm {
     /// Whether it could be the whole reason for a low figure, which is then at worst suspect.
     #[serde(skip)]
     pub may_explain: bool,
+    /// Whether it says why a good figure looks bad, which misleads beside a bad one.
+    #[serde(skip)]
+    pub reassures: bool,
 }
 
 fn alarm(id: &'static str, text: String) -> Alarm {
-    Alarm { id, text, may_explain: false }
+    Alarm { id, text, may_explain: false, reassures: false }
 }
 
 /// Every false alarm that the case could raise.
 pub fn find(case: &Case<'_>, judged: &Point, sweep: &[Point]) -> Vec<Alarm> {
     let mut alarms = Vec::new();
-    if let Some(measured) = judged.measured_busbw_gb_s.filter(|_| case.knows_hardware()) {
+    if let Some(measured) =
+        judged.measured_busbw_gb_s.filter(|_| case.knows_hardware() && case.failure.is_none())
+    {
         alarms.extend(algbw(case, judged, measured));
         alarms.extend(average(case, sweep, measured));
         alarms.extend(short_sweep(case, judged));
-        alarms.extend(against_the_datasheet(case, judged, measured));
+        alarms.extend(against_the_datasheet(case, measured));
     }
     alarms.extend(log_lines(case));
     alarms.extend(pcie_lines(case));
@@ -69,10 +74,10 @@ fn average(case: &Case<'_>, sweep: &[Point], measured: f64) -> Option<Alarm> {
         let mean =
             sweep.iter().filter_map(|point| point.measured_busbw_gb_s).sum::<f64>() / sweep.len() as f64;
         let text = format!(
-            "The Avg line, about {}, mixes in small sizes that are bound by latency. Read the large sizes.",
+            "The sweep's average (the Avg line), about {}, mixes in small sizes that are bound by latency. Read the large sizes.",
             Rate::from_gb_s(mean)
         );
-        return (mean < 0.8 * measured).then(|| alarm("avg-line", text));
+        return (mean < 0.8 * measured).then(|| Alarm { reassures: true, ..alarm("avg-line", text) });
     }
     let sizes = USUAL_SWEEP.map(|power| Bytes(1 << power));
     let rates: Vec<f64> = sizes.map(|bytes| case.expected(bytes).gb_s()).collect();
@@ -94,7 +99,7 @@ fn short_sweep(case: &Case<'_>, judged: &Point) -> Option<Alarm> {
         .then(|| alarm("sweep-too-small", text))
 }
 
-fn against_the_datasheet(case: &Case<'_>, judged: &Point, measured: f64) -> Option<Alarm> {
+fn against_the_datasheet(case: &Case<'_>, measured: f64) -> Option<Alarm> {
     let (line, _) = line_rate(case);
     if case.uses_network() {
         let text = format!(
@@ -103,11 +108,19 @@ fn against_the_datasheet(case: &Case<'_>, judged: &Point, measured: f64) -> Opti
         let can_exceed = case.test.op == Op::AllReduce && measured <= 2.0 * line.gb_s();
         return (measured > line.gb_s() && can_exceed).then(|| alarm("above-wire-rate", text));
     }
+    if measured > line.gb_s() {
+        let text = format!(
+            "Busbw above the links' {line} is no error: busbw assumes a ring, and NVLS sends less by reducing in the switch. A datasheet's {} adds both directions.",
+            Rate(2.0 * line.0)
+        );
+        let can_exceed = case.test.op == Op::AllReduce && case.topology().node().board == Board::NvSwitch;
+        return (can_exceed && measured <= 2.0 * line.gb_s()).then(|| alarm("above-wire-rate", text));
+    }
     let text = format!(
         "A datasheet's {} adds both directions. Busbw counts one, so the line rate is {line}, and protocol overhead takes some of that.",
         Rate(2.0 * line.0)
     );
-    (judged.share()? >= 0.5).then(|| alarm("bidirectional-spec", text))
+    Some(Alarm { reassures: true, ..alarm("bidirectional-spec", text) })
 }
 
 fn log_lines(case: &Case<'_>) -> Vec<Alarm> {

@@ -7,7 +7,9 @@ use super::knowledge::Knowledge;
 use super::setup::{Model, Setup, Test};
 use crate::collective::Op;
 use crate::error::{Error, Result};
-use crate::import::{Dossier, HardwareHints, Machine, NcclLog, PerfRun, Quote, Transport};
+use crate::import::{
+    Distance, Dossier, Failure, HardwareHints, Machine, Matrix, NcclLog, PerfRun, Quote, Sign, Transport,
+};
 use crate::topology::Topology;
 use crate::units::{Bytes, Rate, Time};
 
@@ -48,6 +50,7 @@ pub struct Case<'a> {
     pub points: Vec<(Bytes, Time)>,
     /// Where the run starts, unless the measurement is a bare figure.
     pub place: Option<String>,
+    pub failure: Option<Failure>,
     /// Whether a flag, run or log says how large the job is.
     pub is_job_stated: bool,
     pub notes: Vec<String>,
@@ -60,7 +63,7 @@ impl<'a> Case<'a> {
         run: Option<&(String, PerfRun)>,
     ) -> Result<Self> {
         let mut notes = Vec::new();
-        let (place, run) = run.map(|(file, run)| (format!("{file}:{}", run.line), run)).unzip();
+        let (place, run) = run.map(|(place, run)| (place.clone(), run)).unzip();
         let (machine, [gpus, nodes, gpus_per_node]) = machine_and_sizes(question, dossier, run)?;
         let job = machine.spec.build()?.job_of(gpus, nodes, gpus_per_node).map_err(Error::into_flag)?;
         let mut points = run.map_or(Vec::new(), best_of_repeats);
@@ -97,9 +100,29 @@ impl<'a> Case<'a> {
             env,
             points,
             place,
+            failure: run.and_then(|run| run.failure),
             is_job_stated,
             notes,
         })
+    }
+
+    /// Prices the job again with NVLink across each rack, if it was only assumed to stop at the node.
+    pub fn join_racks(&mut self) {
+        let mut machine = self.machine.clone();
+        if machine.join_racks()
+            && let Ok((healthy, model)) = healthy_model(&machine, &self.env, &self.test, &mut Vec::new())
+        {
+            (self.machine, self.healthy, self.model) = (machine, healthy, model);
+        }
+    }
+
+    pub fn is_amd(&self) -> bool {
+        self.topology().gpu().family.is_amd()
+    }
+
+    /// The command that prints a node's wiring.
+    pub fn topology_command(&self) -> &'static str {
+        if self.is_amd() { "rocm-smi --showtopo" } else { "nvidia-smi topo -m" }
     }
 
     pub fn topology(&self) -> &Topology {
@@ -163,6 +186,22 @@ impl<'a> Case<'a> {
         self.transports(start).next().map(|transport| &transport.quote)
     }
 
+    /// Whether the logs show network traffic, and all of it over TCP.
+    pub fn is_on_sockets(&self) -> bool {
+        let is_tcp = |transport: &Transport| transport.name.contains("Socket");
+        self.dossier.sign(Sign::OfiOverTcp).is_some()
+            || (self.line_via("NET").is_some() && self.transports("NET").all(is_tcp))
+    }
+
+    /// A matrix with every device at PHB from every other, as a virtual machine shows them.
+    pub fn flat_matrix(&self) -> Option<&Matrix> {
+        self.dossier.matrices.iter().find(|matrix| {
+            let pcie =
+                || matrix.pairs().filter_map(|(.., cell)| cell).filter(|cell| cell.nvlinks().is_none());
+            pcie().count() > 5 && pcie().all(|cell| cell == Distance::Phb)
+        })
+    }
+
     /// Whether a log covers NCCL's start, where it reports each variable that it reads.
     pub fn has_whole_log(&self) -> bool {
         self.dossier.logs.iter().any(|log| log.network.is_some() && !log.transports.is_empty())
@@ -178,7 +217,7 @@ impl<'a> Case<'a> {
 
 fn one_gpu() -> Error {
     Error::new("a run on one GPU moves nothing between GPUs, so it has no bus bandwidth")
-        .fix("run the test on two or more, as with `-g 8`, or pass --nodes")
+        .fix("run the test on two or more, with `-g`, or built with MPI=1 under a launcher; for a figure, pass --gpus")
 }
 
 /// The run's size nearest to the one asked for, or its largest.
@@ -277,6 +316,16 @@ fn variables(question: &Question, dossier: &Dossier, run: Option<&PerfRun>) -> B
     };
     let in_files =
         dossier.hosts.iter().map(|host| &host.env).chain(dossier.logs.iter().map(|log| &log.env)).flatten();
+    // Of several runs in one file, each has the variables of its own command.
+    let sets =
+        |run: &PerfRun, name: &str| run.env.iter().any(|setting| setting.split('=').next() == Some(name));
+    let is_of_another_run = |name: &str, value: &str, quote: &Quote| {
+        let Some(own) = run.filter(|own| !own.env.contains(&format!("{name}={value}"))) else { return false };
+        let is_beside = |place: &str| place.rsplit_once(':').is_some_and(|(file, _)| file == quote.file);
+        let beside = || dossier.runs.iter().filter(|(place, _)| is_beside(place)).map(|(_, run)| run);
+        beside().any(|run| run == own) && beside().any(|run| sets(run, name))
+    };
+    let in_files = in_files.filter(|(name, (value, quote))| !is_of_another_run(name, value, quote));
     let quoted = in_files.map(|(name, (value, quote))| {
         (name.clone(), Variable { value: value.clone(), seen: quote.to_string() })
     });

@@ -43,7 +43,7 @@ impl Comparison {
         mut later: Dossier,
     ) -> Result<Self> {
         if later.runs.is_empty() {
-            let error = Error::new("these files hold no nccl-tests run");
+            let error = Error::new("these files hold no nccl-tests run and no measurements");
             return Err(error.fix("give the output of the run after the change").origin("--after"));
         }
         later.inherit_hardware(earlier);

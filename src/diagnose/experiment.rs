@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::case::Case;
 use super::causes::{Cause, Standing};
+use super::knowledge::Knowledge;
 
 const INSIDE_A_NODE: [(&str, &str); 2] = [("NCCL_P2P_DISABLE", "1"), ("NCCL_P2P_LEVEL", "SYS")];
 const BETWEEN_NODES: [(&str, &str); 3] =
@@ -24,8 +25,11 @@ pub struct Ambiguity {
 /// `None` if the files show the first cause, or it fits far better than the rest.
 pub fn design(case: &Case<'_>, causes: &[Cause], measured_gb_s: f64) -> Option<Ambiguity> {
     let first = causes.first().filter(|first| first.standing != Standing::Shown)?;
-    let rivals: Vec<&Cause> =
-        causes.iter().filter(|cause| cause.score >= first.score / 3.0).take(MOST_RIVALS).collect();
+    let rivals: Vec<&Cause> = causes
+        .iter()
+        .filter(|cause| cause.score >= first.score * Knowledge::get().limits.rival)
+        .take(MOST_RIVALS)
+        .collect();
     if rivals.len() < 2 {
         return None;
     }
@@ -52,7 +56,7 @@ pub fn design(case: &Case<'_>, causes: &[Cause], measured_gb_s: f64) -> Option<A
 }
 
 fn pairs_told_apart(rates: &[Option<f64>]) -> usize {
-    const CLEAR: f64 = 1.2;
+    let distinct = Knowledge::get().limits.distinct;
     let known = || rates.iter().flatten();
-    known().map(|low| known().filter(|&&high| high > low * CLEAR).count()).sum()
+    known().map(|low| known().filter(|&&high| high > low * distinct).count()).sum()
 }

@@ -25,10 +25,18 @@ pub struct Limits {
     pub large: Bytes,
     pub faulty: f64,
     pub faulty_of_slow_end: f64,
+    pub slow_sizes: (f64, f64),
+    pub impossible: (f64, f64),
+    pub understated: f64,
     pub worthwhile_gain: f64,
     pub modest_nic: Rate,
+    pub oldest_pcie: u32,
     pub hint_weight: f64,
     pub fit_spread: f64,
+    pub no_fit: f64,
+    pub too_severe: f64,
+    pub rival: f64,
+    pub distinct: f64,
     pub starved_proxy_share: f64,
 }
 
@@ -40,6 +48,24 @@ pub struct CauseSheet {
     pub weight: f64,
     pub check: String,
     pub fix: String,
+    pub amd: Option<Remedy>,
+    pub reported: Option<Reported>,
+}
+
+/// A cause's check and fix on another vendor's GPUs.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Remedy {
+    pub check: String,
+    pub fix: String,
+}
+
+/// What mending a cause gained in a public report.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reported {
+    pub gain: f64,
+    pub source: String,
 }
 
 /// A setting that helped on hardware of this kind.

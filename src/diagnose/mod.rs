@@ -87,7 +87,7 @@ pub struct Diagnosis {
     pub false_alarms: Vec<Alarm>,
     pub tuning: Vec<&'static Tuning>,
     /// What would make the answer surer.
-    pub collect: Vec<&'static str>,
+    pub collect: Vec<String>,
     pub assumed: Vec<String>,
     pub sizes: Vec<Point>,
     /// Every run in the files. The worst is the one judged above.
@@ -180,7 +180,10 @@ fn runs_to_judge<'a>(
 }
 
 impl<'a> Judged<'a> {
-    fn new(case: Case<'a>) -> Self {
+    fn new(mut case: Case<'a>) -> Self {
+        if Point::new(&case, case.test.bytes, case.measured()).is_far_too_fast() {
+            case.join_racks();
+        }
         let point = Point::new(&case, case.test.bytes, case.measured());
         let sweep: Vec<Point> =
             case.points.iter().map(|&(bytes, time)| Point::new(&case, bytes, Some(time))).collect();
@@ -204,6 +207,10 @@ impl<'a> Judged<'a> {
         let measured = self.point.measured_busbw_gb_s.filter(|_| self.case.knows_hardware());
         let at_work = causes.iter().find(|cause| cause.is_at_work(measured));
         let (verdict, reason) = match (self.verdict, at_work) {
+            _ if self.case.failure.is_some() => return,
+            (Verdict::Healthy | Verdict::Suspect, Some(cause)) if cause.cripples(measured) => {
+                (Verdict::Faulty, "That is with the fault below, and the machine should not have it.")
+            }
             (Verdict::Unknown, Some(_)) => (Verdict::Suspect, "The files show a fault."),
             (Verdict::Healthy, Some(_)) => (
                 Verdict::Suspect,
@@ -223,9 +230,12 @@ impl<'a> Judged<'a> {
     }
 
     fn explain(mut self) -> Diagnosis {
-        let causes = causes::rank(&self.case, self.verdict);
-        let false_alarms = alarms::find(&self.case, &self.point, &self.sweep);
+        // A failure is no shortfall, so it calls for no guesses at what slows the machine.
+        let is_only_failed = self.case.failure.is_some() && !self.point.is_far_too_slow();
+        let causes = causes::rank(&self.case, if is_only_failed { Verdict::Unknown } else { self.verdict });
+        let mut false_alarms = alarms::find(&self.case, &self.point, &self.sweep);
         self.reconsider(&causes, &false_alarms);
+        false_alarms.retain(|alarm| self.verdict == Verdict::Healthy || !alarm.reassures);
         let Self { case, point, sweep, verdict, reason } = self;
         let (test, is_known, measured) = (case.test, case.knows_hardware(), point.measured_busbw_gb_s);
         let job = Some(test.job).filter(|_| is_known || case.is_job_stated);

@@ -2,7 +2,9 @@
 
 use super::case::Case;
 use super::knowledge::{Knowledge, Tuning};
+use super::setup::Test;
 use super::verdict::Point;
+use crate::collective::Op;
 use crate::import::Sign;
 
 /// Settings that helped on hardware like this, and are not set yet.
@@ -19,29 +21,58 @@ pub fn tuning(case: &Case<'_>) -> Vec<&'static Tuning> {
 }
 
 /// The commands whose output the files lack.
-pub fn to_collect(case: &Case<'_>) -> Vec<&'static str> {
+pub fn to_collect(case: &Case<'_>) -> Vec<String> {
     let dossier = case.dossier;
     let has_cmdline =
         dossier.hosts.iter().any(|host| host.kernel_command_line.is_some() || host.iommu.is_some());
-    let wanted = [
-        (dossier.runs.is_empty(), "all_reduce_perf -b 8 -e 8G -f 2 -g 8 > run.txt"),
-        (case.machine.assumes("node.gpu"), "nvidia-smi -L > gpus.txt"),
-        (dossier.matrices.is_empty() && dossier.described.is_empty(), "nvidia-smi topo -m > topo.txt"),
+    let sweep = format!("{} > run.txt", test_command(case, "-b 8 -e 8G -f 2"));
+    let log = format!(
+        "NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,ENV,GRAPH,NET {} > nccl.log",
+        test_command(case, "-b 1G -e 1G")
+    );
+    let wiring = format!("{} > topo.txt", case.topology_command());
+    let names =
+        if case.is_amd() { "rocm-smi --showproductname > gpus.txt" } else { "nvidia-smi -L > gpus.txt" };
+    let is_named = dossier.runs.iter().any(|(_, run)| run.gpu.is_some());
+    let wanted: [(bool, &str); 8] = [
+        (dossier.runs.is_empty(), &sweep),
+        (!case.has_whole_log(), &log),
+        (case.machine.assumes("node.gpu") && !is_named, names),
+        (dossier.matrices.is_empty() && dossier.described.is_empty(), &wiring),
         (
-            !case.has_whole_log(),
-            "NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,ENV,GRAPH,NET all_reduce_perf -b 1G -e 1G -g 8 > nccl.log",
+            case.has_pcie_peers() && !case.is_amd() && dossier.peer_access.is_empty(),
+            "nvidia-smi topo -p2p r > p2p.txt",
         ),
         (case.uses_network() && case.machine.assumes("node.nic_bandwidth"), "ibstat > ports.txt"),
         (case.uses_pcie() && dossier.lspci.is_empty(), "sudo lspci -vvv > lspci.txt"),
         (case.uses_pcie() && !has_cmdline, "cat /proc/cmdline > cmdline.txt"),
     ];
-    wanted.into_iter().filter(|(is_lacking, _)| *is_lacking).map(|(_, command)| command).collect()
+    wanted.into_iter().filter(|(is_lacking, _)| *is_lacking).map(|(_, command)| command.to_owned()).collect()
+}
+
+/// The nccl-tests command for the job, or for every GPU of a node if its size is not known.
+fn test_command(case: &Case<'_>, sizes: &str) -> String {
+    let Test { op, job, .. } = case.test;
+    let program = match op {
+        Op::AllToAll | Op::SendRecv => op.name().replace('-', ""),
+        _ => op.name().replace('-', "_"),
+    };
+    match job.nodes {
+        _ if !case.is_job_stated && case.machine.assumes("node.gpus") && !case.is_amd() => {
+            format!("{program}_perf {sizes} -g $(nvidia-smi -L | wc -l)")
+        }
+        nodes @ 2.. if case.is_job_stated => {
+            format!("srun -N {nodes} --ntasks-per-node {} {program}_perf {sizes} -g 1", job.gpus_per_node)
+        }
+        _ => format!("{program}_perf {sizes} -g {}", job.gpus_per_node),
+    }
 }
 
 /// Those of the machine's assumptions that bear on this job.
 pub fn assumptions(case: &Case<'_>) -> Vec<String> {
     let bears = |key: &str| match key {
         "node.pcie_generation" => case.uses_pcie(),
+        "fabric.nvlink_domain_nodes" => case.test.job.nodes > 1,
         "node.gpus" => case.test.job.gpus_per_node == case.topology().gpus_per_node(),
         _ => case.uses_network() || !(key.starts_with("fabric") || key.starts_with("node.nic")),
     };
@@ -55,10 +86,7 @@ pub fn assumptions(case: &Case<'_>) -> Vec<String> {
 
 /// Reasons to doubt the files or the prediction.
 pub fn warnings(case: &Case<'_>, point: &Point) -> Vec<String> {
-    const FAR_ABOVE: f64 = 1.25;
-    let is_far_above =
-        case.knows_hardware() && point.measured_busbw_gb_s > Some(FAR_ABOVE * point.expected_high_gb_s);
-    let above = is_far_above.then(|| {
+    let above = (case.knows_hardware() && point.is_far_too_fast()).then(|| {
         "the run is much faster than this hardware should be, so the description understates it".to_owned()
     });
     let of_nccl = case

@@ -6,6 +6,7 @@ use super::case::Case;
 use super::knowledge::Knowledge;
 use super::setup::Setup;
 use crate::collective::Op;
+use crate::import::Failure;
 use crate::names::named_enum;
 use crate::topology::LinkKind;
 use crate::units::{Bytes, Rate, Time};
@@ -14,11 +15,6 @@ named_enum! {
     /// How a run compares with what its hardware should give, best first.
     pub enum Verdict: "verdict" { Healthy = "healthy", Unknown = "unknown", Suspect = "suspect", Faulty = "faulty" }
 }
-
-/// A figure this many times the prediction is a mistake in the question. Latencies differ more
-/// between sites than bandwidths do.
-const IMPOSSIBLE: f64 = 4.0;
-const IMPOSSIBLE_IF_SMALL: f64 = 20.0;
 
 /// One size. Rates are bus bandwidths in GB/s.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -56,6 +52,11 @@ impl Point {
         (self.expected_low_gb_s / self.expected_busbw_gb_s).clamp(least, most)
     }
 
+    /// Whether the hardware must be more than its description says.
+    pub fn is_far_too_fast(&self) -> bool {
+        self.measured_busbw_gb_s > Some(Knowledge::get().limits.understated * self.expected_high_gb_s)
+    }
+
     /// Whether it is faulty if the hardware is as assumed.
     pub fn is_far_too_slow(&self) -> bool {
         self.verdict(1.0) == Verdict::Faulty
@@ -78,34 +79,47 @@ impl Point {
 
 /// The verdict on the figures alone, and the reason if it is not plain from the judged size.
 pub fn judge(case: &Case<'_>, judged: &Point, sweep: &[Point]) -> (Verdict, Option<String>) {
-    if !case.knows_hardware() {
-        return (Verdict::Unknown, None);
+    let limits = &Knowledge::get().limits;
+    match case.failure {
+        Some(Failure::WrongValues) => {
+            let reason = "The run computed wrong values, whatever its speed: look for Xid errors in dmesg.";
+            return (Verdict::Faulty, Some(reason.to_owned()));
+        }
+        Some(Failure::Aborted(line)) => {
+            let reason = format!("The run stopped with an error on line {line}; NCCL_DEBUG=WARN says why.");
+            return (Verdict::Faulty, Some(reason));
+        }
+        None if !case.knows_hardware() => {
+            let unlisted = case.dossier.runs.iter().find_map(|(_, run)| run.gpu.as_ref());
+            return (
+                Verdict::Unknown,
+                unlisted.map(|name| format!("The catalog has no {name}, so name the nearest.")),
+            );
+        }
+        None => {}
     }
-    let ceiling =
-        if judged.bytes < Knowledge::get().limits.large.0 { IMPOSSIBLE_IF_SMALL } else { IMPOSSIBLE };
+    let ceiling = if judged.bytes < limits.large.0 { limits.impossible.0 } else { limits.impossible.1 };
     if judged.share().is_some_and(|share| share > ceiling) {
         let reason = "That is more than this hardware can give: check the size, the unit and the hardware.";
         return (Verdict::Unknown, Some(reason.to_owned()));
     }
     let before =
         sweep.iter().rev().find(|point| point.bytes < judged.bytes && point.bytes >= judged.bytes / 4);
-    let slow = sweep
-        .iter()
-        .filter(|point| point.share().is_some_and(|share| share < 0.5 * Knowledge::get().limits.faulty))
-        .count();
+    let slow =
+        sweep.iter().filter(|point| point.share().is_some_and(|share| share < limits.slow_sizes.1)).count();
     let reason = match judged.verdict(1.0) {
         Verdict::Suspect if is_healthy_without_nvls(case, judged) => {
             let reason = "That is the rate without NVLS, which older NCCL, NCCL_ALGO=Ring and many virtual machines lack.";
             return (Verdict::Healthy, Some(reason.to_owned()));
         }
         Verdict::Faulty if judged.verdict(allowance(case, judged)) != Verdict::Faulty => {
-            "It would be faulty if the hardware is as assumed, but lesser hardware could give this much."
+            "It is faulty if the assumptions below hold, but lesser hardware could give this much: confirm them with their flags."
                 .to_owned()
         }
         Verdict::Faulty if before.is_some_and(|point| point.verdict(1.0) == Verdict::Healthy) => {
             "The size before it is healthy, so this one may have been disturbed: run it again.".to_owned()
         }
-        Verdict::Healthy if 3 * slow > sweep.len() => {
+        Verdict::Healthy if slow as f64 > limits.slow_sizes.0 * sweep.len() as f64 => {
             format!(
                 "That size is as it should be, but {slow} of the {} sizes are over three times too slow.",
                 sweep.len()
@@ -131,16 +145,16 @@ fn allowance(case: &Case<'_>, judged: &Point) -> f64 {
 }
 
 fn modest(case: &Case<'_>) -> Setup {
-    const OLDEST_PCIE: u32 = 3;
+    let oldest_pcie = Knowledge::get().limits.oldest_pcie;
     let (machine, node) = (&case.machine, case.topology().node());
     let setup = case.healthy.with(|spec| {
         if machine.assumes("node.nic_bandwidth") {
             spec.node.nic_bandwidth = Some(Knowledge::get().limits.modest_nic);
         }
         if machine.assumes("node.gpu") {
-            spec.node.pcie_generation = Some(OLDEST_PCIE);
+            spec.node.pcie_generation = Some(oldest_pcie);
         } else if machine.assumes("node.pcie_generation") {
-            spec.node.pcie_generation = Some((node.gpu.pcie_generation - 1).max(OLDEST_PCIE));
+            spec.node.pcie_generation = Some((node.gpu.pcie_generation - 1).max(oldest_pcie));
         }
     });
     // A matrix lists ports whether or not they have a cable. One for each GPU is meant to have one.

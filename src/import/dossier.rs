@@ -3,15 +3,14 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::PerfOutput;
-use super::PerfRun;
 use super::evidence::host::{self, Host};
 use super::evidence::lspci::{self, Lspci, PciDevice, Role};
 use super::evidence::nccl_log::{self, NcclLog, Sign};
 use super::fabric::{Network, ibnetdiscover, slurm, slurm_yaml};
 use super::node::matrix::{self, Matrix, PeerAccess, Table};
 use super::node::{Wiring, amd, layout, logged, xml};
-use super::paste::{Paste, Quote, after};
+use super::paste::{Paste, Quote, after, pattern};
+use super::{Measurements, PerfOutput, PerfRun};
 use crate::catalog::{Gpu, identify};
 use crate::error::{Error, Result};
 use crate::source::Source;
@@ -31,7 +30,7 @@ pub struct Dossier {
     pub logs: Vec<NcclLog>,
     pub lspci: Vec<Lspci>,
     pub hosts: Vec<Host>,
-    /// Runs of nccl-tests, each with its file.
+    /// Runs of nccl-tests or `ringcast measure`, each with its file and line.
     pub runs: Vec<(String, PerfRun)>,
     pub warnings: Vec<String>,
 }
@@ -51,14 +50,21 @@ impl Dossier {
         let mut dossier = Self::default();
         for source in sources {
             let paste = Paste::new(source)?;
-            let before = dossier.read.len();
+            if let Some(table) = Measurements::of_table(source)? {
+                dossier.take_table(&paste, table)?;
+                continue;
+            }
+            let (before, warned) = (dossier.read.len(), dossier.warnings.len());
             let mut problems = dossier.take_nodes(&paste);
             problems.extend(dossier.take_fabrics(&paste));
             dossier.take_evidence(&paste)?;
             let is_useful =
                 dossier.read[before..].iter().any(|reading| reading.kind != "host" || problems.is_empty());
             if !is_useful {
-                return Err(problems.into_iter().next().unwrap_or_else(|| unrecognised(&paste)));
+                let left_out = dossier.warnings.get(warned).map(|warning| {
+                    Error::new(warning).fix("give the whole output of a run with the default options")
+                });
+                return Err(problems.into_iter().next().or(left_out).unwrap_or_else(|| unrecognised(&paste)));
             }
             dossier.warnings.extend(problems.iter().map(|problem| format!("a part was left out: {problem}")));
         }
@@ -117,14 +123,41 @@ impl Dossier {
         problems
     }
 
+    fn take_run(&mut self, paste: &Paste<'_>, kind: &'static str, place: String, run: PerfRun) {
+        let largest = run.points.iter().map(|(bytes, _)| bytes.0).max();
+        let facts =
+            json!({ "ops": run.ops, "ranks": run.ranks, "rows": run.points.len(), "largest_bytes": largest });
+        self.note(paste, kind, facts);
+        self.runs.push((place, run));
+    }
+
+    fn take_table(&mut self, paste: &Paste<'_>, table: Measurements) -> Result<()> {
+        let before = self.runs.len();
+        for sweep in table.sweeps.into_iter().filter(|sweep| (sweep.nodes, sweep.gpus_per_node) != (1, 1)) {
+            let run = PerfRun {
+                ops: vec![sweep.op],
+                ranks: Some(sweep.nodes.saturating_mul(sweep.gpus_per_node)),
+                gpus_per_node: Some(sweep.gpus_per_node),
+                gpu: table.gpus.first().cloned(),
+                env: sweep.env,
+                points: sweep.points,
+                failure: None,
+            };
+            self.take_run(paste, "measurements", sweep.origin, run);
+        }
+        if self.runs.len() == before {
+            let error = Error::new("no row of this table times a collective between two GPUs or more");
+            return Err(error.fix("measure on several GPUs, one for each rank").origin(&paste.source.name));
+        }
+        self.warnings.extend(table.warnings);
+        Ok(())
+    }
+
     fn take_evidence(&mut self, paste: &Paste<'_>) -> Result<()> {
         let PerfOutput { runs, warnings } = PerfOutput::read(paste.source);
         self.warnings.extend(warnings);
-        for run in runs {
-            let largest = run.points.iter().map(|(bytes, _)| bytes.0).max();
-            let facts = json!({ "ops": run.ops, "ranks": run.ranks, "rows": run.points.len(), "largest_bytes": largest });
-            self.note(paste, "nccl-tests", facts);
-            self.runs.push((paste.source.name.clone(), run));
+        for (line, run) in runs {
+            self.take_run(paste, "nccl-tests", format!("{}:{line}", paste.source.name), run);
         }
         if let Some(log) = nccl_log::read(paste) {
             self.note(paste, "nccl-log", log.facts());
@@ -157,7 +190,7 @@ impl Dossier {
         Err(Error::new(cause).fix(fix).origin(&first.file))
     }
 
-    /// Takes the wiring from files of the same machine, unless these describe it themselves.
+    /// Takes the hardware from files of the same machine, unless these describe it themselves.
     pub fn inherit_hardware(&mut self, other: &Self) {
         if self.matrices.is_empty() && self.described.is_empty() {
             self.matrices.clone_from(&other.matrices);
@@ -170,6 +203,15 @@ impl Dossier {
         if self.networks.is_empty() {
             self.networks.clone_from(&other.networks);
         }
+        self.logged.extend(other.logged.iter().map(|node| Wiring { lopsided: None, ..node.clone() }));
+        let of_host = |host: &Host| Host {
+            gpu: host.gpu.clone(),
+            nic_rate: host.nic_rate.clone(),
+            epyc: host.epyc.clone(),
+            ..Host::default()
+        };
+        let of_log = |log: &NcclLog| Host { nic_rate: log.port_rate.clone(), ..Host::default() };
+        self.hosts.extend(other.logs.iter().map(of_log).chain(other.hosts.iter().map(of_host)));
     }
 
     /// The first line of a kind in any log.
@@ -185,6 +227,16 @@ impl Dossier {
             self.lspci.iter().flat_map(|listing| &listing.devices).filter(|device| device.role == Role::Gpu);
         let by_id = |card: &PciDevice| identify::by_pci_id(after(&card.title, "Device ")?.get(..4)?);
         of_run.or_else(of_host).or_else(|| cards.filter_map(by_id).next())
+    }
+
+    /// Whether the GPU's name says that it is a PCIe card, as in `Tesla V100-PCIE-32GB` or `H200 NVL`.
+    pub fn names_a_card(&self) -> bool {
+        let of_runs = self.runs.iter().filter_map(|(_, run)| run.gpu.as_deref());
+        let of_hosts = self.hosts.iter().filter_map(|host| Some(host.gpu.as_ref()?.1.text.as_str()));
+        of_runs
+            .chain(of_hosts)
+            .next()
+            .is_some_and(|name| pattern!(r"\d(GB)?[ -](PCI[eE]|NVL)\b").is_match(name))
     }
 
     /// The node of the first matrix with NVLinks, or else of the first. A second one of the same
@@ -220,6 +272,6 @@ fn unrecognised(paste: &Paste<'_>) -> Error {
         if paste.lines.is_empty() { "it is empty" } else { "nothing in it is of a kind that ringcast reads" };
     Error::new(cause).origin(&paste.source.name).fix(
         "give the output of nvidia-smi topo -m or -p2p, rocm-smi --showtopo, amd-smi topology, ibnetdiscover, \
-         nccl-tests or lspci -vvv; NCCL's topology XML or INFO log; Slurm's topology file; or /proc/cmdline",
+         nccl-tests, ringcast measure or lspci -vvv; NCCL's topology XML or INFO log; Slurm's topology file; or /proc/cmdline",
     )
 }

@@ -77,9 +77,9 @@ impl Measurements {
             return if is_table() { self.read_csv(source) } else { Err(error.origin(&source.name)) };
         }
         self.warnings.extend(output.warnings);
-        for run in output.runs {
-            let origin = format!("{}:{}", source.name, run.line);
-            let placed = |error| source.at_line(run.line, error);
+        for (line, run) in output.runs {
+            let origin = format!("{}:{line}", source.name);
+            let placed = |error| source.at_line(line, error);
             let op = choose_op(&run, hints).map_err(placed)?;
             let (nodes, gpus_per_node) = choose_layout(&run, hints, node_gpus).map_err(placed)?;
             if run.gpus_per_node.or(hints.gpus_per_node).or(hints.nodes).is_none() {
@@ -91,6 +91,13 @@ impl Measurements {
             self.push(Sweep { op, nodes, gpus_per_node, env: run.env, points: run.points, origin })?;
         }
         Ok(())
+    }
+
+    /// The table of collectives in the text, if it is one.
+    pub fn of_table(source: &Source) -> Result<Option<Self>> {
+        let mut table = Self::default();
+        let is_table = ["op", "time_us"].iter().all(|column| CsvTable::has_column(source, column));
+        is_table.then(|| table.read_csv(source).map(|()| table)).transpose()
     }
 
     fn read_csv(&mut self, source: &Source) -> Result<()> {

@@ -22,7 +22,7 @@ pub use evidence::lspci::{Lspci, PciDevice, Role};
 pub use evidence::nccl_log::{NcclLog, Sign, Transport};
 pub use machine::{HardwareHints, Machine};
 pub use measurements::{Measurements, Probe, ProbeTime, RunHints, Sweep};
-pub use nccl_tests::{PerfOutput, PerfRun};
+pub use nccl_tests::{Failure, PerfOutput, PerfRun};
 pub use node::matrix::{Distance, Matrix};
 pub use paste::Quote;
 pub use steps::{MeasuredStep, Pace, TracedStep, has_steps, read_step, read_steps};

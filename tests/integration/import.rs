@@ -130,3 +130,31 @@ fn an_existing_file_is_kept() {
     sandbox.write("mine.toml", "# notes").refuses("import topo.txt --out mine.toml", &["--force"]);
     assert_eq!(sandbox.read("mine.toml"), "# notes");
 }
+
+#[test]
+fn a_dump_or_log_of_a_rack_gives_one_tray() {
+    let sandbox = Sandbox::new();
+    let xml = sandbox.read("topo.xml");
+    let cpus = &xml[xml.find("<cpu").unwrap()..xml.find("</system>").unwrap()];
+    let tray = |hash: &str| cpus.replace("<cpu ", &format!("<cpu host_hash=\"{hash}\" "));
+    sandbox.write("rack.xml", format!("<system>{}{}</system>", tray("0xa"), tray("0xb")));
+    assert_eq!(shown(&sandbox, "rack.xml")["paths"], shown(&sandbox, "topo.xml")["paths"]);
+
+    let log = sandbox.read("graph.log");
+    let lines: Vec<&str> = log.split_inclusive('\n').collect();
+    let (end, tree) = lines.split_last().unwrap();
+    let second = tree[1..].concat().replace("/0-", "/1-");
+    sandbox.write("rack.log", [&tree.concat(), &second, *end].concat().replace("GPU/", "DEV/"));
+    assert_eq!(shown(&sandbox, "rack.log")["paths"], shown(&sandbox, "graph.log")["paths"]);
+}
+
+#[test]
+fn a_dump_without_links_is_not_given_its_gpus_usual_ones() {
+    let sandbox = Sandbox::new();
+    let xml = sandbox.read("topo.xml");
+    sandbox.write(
+        "bare.xml",
+        xml.split_inclusive('\n').filter(|line| !line.contains("<nvlink")).collect::<String>(),
+    );
+    assert_eq!(shown(&sandbox, "bare.xml --gpu a100-sxm-80gb")["paths"]["gpu0-gpu1"], "PIX");
+}

@@ -1,11 +1,11 @@
-//! A diagnosis as a person reads it: the verdict, the causes, then what to do next.
+//! A diagnosis as a person reads it: the verdict, what to do next, then the causes.
 
 use crate::diagnose::{Ambiguity, Cause, Comparison, Diagnosis, Standing, Verdict};
 use crate::report::{Axis, Cell, Chart, Document, Lines, Plot, Scale, Series, Table, cells};
 use crate::units::{Bytes, Rate};
 
-/// How many causes that the files do not show are written out in full.
-const LIKELIEST: usize = 3;
+/// A smaller gain is within the scatter of two runs.
+const NOTICEABLE: f64 = 1.05;
 
 pub fn document(diagnosis: &Diagnosis, after: Option<&Comparison>) -> Document {
     let mut document = Document::new(title(diagnosis));
@@ -14,10 +14,20 @@ pub fn document(diagnosis: &Diagnosis, after: Option<&Comparison>) -> Document {
         comparison(after, &mut document);
     }
     runs(diagnosis, &mut document);
-    causes(&diagnosis.causes, &mut document);
-    if let Some(ambiguity) = &diagnosis.ambiguity {
-        rivals(ambiguity, &diagnosis.causes, &mut document);
+    let has_evidence = |cause: &&Cause| cause.standing != Standing::Possible;
+    let (evident, others): (Vec<_>, Vec<_>) = diagnosis.causes.iter().partition(has_evidence);
+    evident.iter().zip(1..).for_each(|(cause, number)| in_full(cause, number, &mut document));
+    let is_explained = explanation(diagnosis).is_some();
+    if !diagnosis.collect.is_empty() {
+        let heading = if is_explained { "If it is still slow after that, collect" } else { "Next, collect" };
+        document
+            .section(format!("{heading} these and pass them in"))
+            .preformatted(format!("  {}", diagnosis.collect.join("\n  ")));
     }
+    if let Some(ambiguity) = &diagnosis.ambiguity {
+        rivals(ambiguity, &mut document);
+    }
+    not_ruled_out(&others, is_explained, &mut document);
     advice(diagnosis, &mut document);
     sweep(diagnosis, after, &mut document);
     diagnosis.assumed.iter().for_each(|text| _ = document.assumption(text));
@@ -33,14 +43,40 @@ fn title(diagnosis: &Diagnosis) -> String {
     format!("Diagnosis: {op} of {} on {ranks} x {gpu}, {place}", Bytes(*bytes))
 }
 
-/// What the simulation of a cause says, if there was one.
-fn simulated(cause: &Cause) -> Option<String> {
-    const NOTICEABLE: f64 = 1.05;
+/// The first cause, if the files show it and it accounts for most of what was measured.
+fn explanation(diagnosis: &Diagnosis) -> Option<&Cause> {
+    let first = diagnosis.causes.first().filter(|first| first.standing == Standing::Shown)?;
+    let left = first.busbw_with_fault_gb_s.zip(diagnosis.measured_busbw_gb_s);
+    let is_partial = left.is_some_and(|(simulated, measured)| measured < 0.5 * simulated);
+    (!is_partial && first.gain.is_none_or(|gain| gain >= NOTICEABLE)).then_some(first)
+}
+
+/// The sentence after the verdict: why, or else what to do.
+fn lead(diagnosis: &Diagnosis) -> Option<String> {
+    let first = diagnosis.causes.first().filter(|_| diagnosis.verdict != Verdict::Healthy)?;
+    let next = if diagnosis.collect.is_empty() { "run the checks below" } else { "collect the files below" };
+    Some(match first.standing {
+        _ if explanation(diagnosis).is_some() => {
+            format!("The files show why: {}. Its fix is below.", first.id)
+        }
+        Standing::Shown => {
+            format!(
+                "The files show {}, so fix that first. In simulation it does not explain the whole shortfall.",
+                first.id
+            )
+        }
+        Standing::Hinted => format!("The files hint at {}. Run its check, or {next}.", first.id),
+        Standing::Possible => format!("Nothing shows the cause yet, so {next}."),
+    })
+}
+
+/// What mending a cause should gain, if that is known.
+fn gain(cause: &Cause) -> Option<String> {
     let (with, after, gain) = (cause.busbw_with_fault_gb_s?, cause.busbw_after_fix_gb_s?, cause.gain?);
-    Some(if gain < NOTICEABLE {
-        "no gain on the machine as described; the real one may differ, so try it".to_owned()
-    } else {
-        format!("{} with it, {} without: a gain of {gain:.1}x", rate(with), rate(after))
+    Some(match cause.gain_reported_in {
+        Some(source) => format!("{gain:.1}x in one report ({source}); it is not simulated"),
+        None if gain < NOTICEABLE => "none on the machine as described; the real one may differ".to_owned(),
+        None => format!("{gain:.1}x in simulation, from {} to {}", rate(with), rate(after)),
     })
 }
 
@@ -63,21 +99,14 @@ fn verdict(diagnosis: &Diagnosis, document: &mut Document) {
             rate(expected)
         ),
         (Some(measured), None) => format!(
-            "Bus bandwidth is {}, but nothing says on what hardware: pass --gpu or --topology.",
+            "Bus bandwidth is {}, but the hardware is not known: pass --gpu or --topology.",
             rate(measured)
         ),
         (None, None) => "Neither a measurement nor the hardware was given.".to_owned(),
     };
     let reason = diagnosis.reason.as_ref().map_or(String::new(), |reason| format!(" {reason}"));
     document.answer(format!("{}. {figures}{reason}", diagnosis.verdict.name().to_uppercase()));
-    if let Some(first) = diagnosis.causes.first().filter(|_| diagnosis.verdict != Verdict::Healthy) {
-        let lead =
-            if first.standing == Standing::Shown { "The files show why" } else { "The likeliest cause" };
-        let left = first.busbw_with_fault_gb_s.zip(diagnosis.measured_busbw_gb_s);
-        let is_partial = left.is_some_and(|(simulated, measured)| measured < 0.5 * simulated);
-        let rest = if is_partial { " In simulation it explains only part of the shortfall." } else { "" };
-        document.answer(format!("{lead}: {}.{rest}", first.id));
-    }
+    lead(diagnosis).into_iter().for_each(|text| _ = document.answer(text));
     if let Some((low, high)) = diagnosis.expected_low_gb_s.zip(diagnosis.expected_high_gb_s) {
         document.fact("Expected, 90% interval", format!("{} to {}", rate(low), rate(high)));
     }
@@ -133,33 +162,34 @@ fn runs(diagnosis: &Diagnosis, document: &mut Document) {
     document.section("Every run, of which the worst is judged here").table(table);
 }
 
-fn causes(causes: &[Cause], document: &mut Document) {
-    let shown = causes.iter().filter(|cause| cause.standing == Standing::Shown).count();
-    let (likeliest, others) = causes.split_at(if shown > 0 { shown } else { LIKELIEST.min(causes.len()) });
-    for (cause, number) in likeliest.iter().zip(1..) {
-        document.section(format!("{number}. {} ({}, {})", cause.title, cause.id, cause.standing));
-        document.fact("Evidence", &cause.evidence);
-        if cause.standing != Standing::Shown {
-            document.fact("Check", cause.check);
-        }
-        document.fact("Fix", cause.fix);
-        simulated(cause).into_iter().for_each(|text| _ = document.fact("Simulated", text));
+fn in_full(cause: &Cause, number: usize, document: &mut Document) {
+    document.section(format!("{number}. {} ({}, {})", cause.title, cause.id, cause.standing));
+    document.fact("Evidence", &cause.evidence);
+    if cause.standing != Standing::Shown {
+        document.fact("Check", cause.check);
+    }
+    document.fact("Fix", cause.fix);
+    gain(cause).into_iter().for_each(|text| _ = document.fact("Gain", text));
+}
+
+/// The causes with no evidence for or against: the likeliest with their remedies, the rest by name.
+fn not_ruled_out(causes: &[&Cause], is_explained: bool, document: &mut Document) {
+    const LIKELIEST: usize = 4;
+    let (likeliest, others) = causes.split_at(if is_explained { 0 } else { LIKELIEST.min(causes.len()) });
+    for cause in likeliest {
+        document.section(format!("Possible: {} ({})", cause.title, cause.id));
+        document.fact("Check", cause.check).fact("Fix", cause.fix);
+        gain(cause).into_iter().for_each(|text| _ = document.fact("Gain", text));
     }
     if !others.is_empty() {
-        let mut table = Table::new(["Cause", "Evidence", "Would give", "Check"]);
-        for cause in others {
-            table.row(cells![
-                cause.id,
-                cause.standing.name(),
-                cause.busbw_with_fault_gb_s.map(rate),
-                cause.check
-            ]);
-        }
-        document.section("Not ruled out").table(table);
+        let ids: Vec<&str> = others.iter().map(|cause| cause.id).collect();
+        document
+            .section("Less likely, but not ruled out")
+            .paragraph(format!("{}. `--format json` has the check and fix of each.", ids.join(", ")));
     }
 }
 
-fn rivals(ambiguity: &Ambiguity, causes: &[Cause], document: &mut Document) {
+fn rivals(ambiguity: &Ambiguity, document: &mut Document) {
     let list = ambiguity.causes.join(", ");
     document.section("Telling them apart");
     let Some(variable) = &ambiguity.rerun_with else {
@@ -169,13 +199,9 @@ fn rivals(ambiguity: &Ambiguity, causes: &[Cause], document: &mut Document) {
     document.paragraph(format!(
         "The evidence cannot separate {list}. Run each one's check, or run the test again with {variable}:"
     ));
-    let mut table = Table::new(["If the cause is", "The new run gives", "Check"]);
+    let mut table = Table::new(["If the cause is", "The new run gives"]);
     for (id, predicted) in ambiguity.causes.iter().zip(&ambiguity.predicted_busbw_gb_s) {
-        table.row(cells![
-            *id,
-            predicted.map(rate),
-            causes.iter().find(|cause| cause.id == *id).map(|cause| cause.check)
-        ]);
+        table.row(cells![*id, predicted.map(rate)]);
     }
     document.table(table);
 }
@@ -187,11 +213,6 @@ fn advice(diagnosis: &Diagnosis, document: &mut Document) {
     if !diagnosis.tuning.is_empty() {
         let tips = diagnosis.tuning.iter().map(|tip| format!("{} {}.", tip.setting, tip.effect));
         document.section("Worth trying on this hardware (De Sensi et al., SC24)").list(tips);
-    }
-    if !diagnosis.collect.is_empty() {
-        document
-            .section("To be surer, collect these and pass them in")
-            .preformatted(format!("  {}", diagnosis.collect.join("\n  ")));
     }
 }
 

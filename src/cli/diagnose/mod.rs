@@ -39,8 +39,8 @@ named_enum! {
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// nccl-tests output, an NCCL_DEBUG=INFO log, lspci -vvv, /proc/cmdline, anything that import
-    /// reads, or a report with them pasted in. `-` is standard input
+    /// The output of nccl-tests or measure, an NCCL_DEBUG=INFO log, lspci -vvv, /proc/cmdline, anything
+    /// that import reads, or a report with them pasted in. `-` is standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
 

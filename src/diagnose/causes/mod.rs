@@ -55,6 +55,8 @@ struct Lead {
     mended: Option<Setup>,
     /// A trait of the design or a deliberate choice, which does not make a run suspect.
     is_by_design: bool,
+    /// Broken hardware, which is no less a fault for being in the machine's description.
+    is_damage: bool,
 }
 
 /// A cause, with what it would do to this test. Rates are bus bandwidths in GB/s.
@@ -71,17 +73,28 @@ pub struct Cause {
     pub busbw_after_fix_gb_s: Option<f64>,
     /// After the fix over with the fault.
     pub gain: Option<f64>,
+    /// The public report that the gain is from, if it is not from a simulation.
+    pub gain_reported_in: Option<&'static str>,
     #[serde(skip)]
     pub setup: Option<Setup>,
     #[serde(skip)]
     pub score: f64,
     #[serde(skip)]
     is_by_design: bool,
+    #[serde(skip)]
+    is_damage: bool,
 }
 
 impl Lead {
     fn new(standing: Standing, evidence: impl Into<String>) -> Self {
-        Self { standing, evidence: evidence.into(), faulty: Vec::new(), mended: None, is_by_design: false }
+        Self {
+            standing,
+            evidence: evidence.into(),
+            faulty: Vec::new(),
+            mended: None,
+            is_by_design: false,
+            is_damage: false,
+        }
     }
 
     fn shown(evidence: impl Into<String>) -> Self {
@@ -95,6 +108,11 @@ impl Lead {
     /// `lacking` is what would have settled it.
     fn possible(lacking: &str) -> Self {
         Self::new(Standing::Possible, format!("none yet; {lacking} would settle it"))
+    }
+
+    /// A cause that the node's wiring would settle.
+    fn unseen_wiring(case: &Case<'_>) -> Self {
+        Self::possible(&format!("`{}`", case.topology_command()))
     }
 
     fn simulated(self, faulty: impl IntoIterator<Item = Setup>) -> Self {
@@ -123,8 +141,11 @@ pub fn rank(case: &Case<'_>, verdict: Verdict) -> Vec<Cause> {
     let leads = DETECTORS.iter().filter_map(|&(id, detect)| Some((id, detect(case).filter(is_wanted)?)));
     let mut causes: Vec<Cause> =
         Vec::from_iter(leads).into_par_iter().map(|(id, lead)| weigh(case, id, lead)).collect();
-    causes.retain(|cause| {
-        is_slow || cause.is_worth_mending() || (verdict == Verdict::Unknown && !cause.is_by_design)
+    let measured = case.measured().map(|time| case.test.busbw(case.test.bytes, time).gb_s());
+    causes.retain(|cause| match verdict {
+        Verdict::Healthy => cause.is_worth_mending() && cause.is_borne_out(measured) != Some(false),
+        Verdict::Unknown => cause.is_worth_mending() || !cause.is_by_design,
+        _ => cause.standing != Standing::Possible || !cause.is_too_severe(measured),
     });
     let is_shown = |cause: &Cause| cause.standing == Standing::Shown;
     causes.sort_by(|a, b| is_shown(b).cmp(&is_shown(a)).then(b.score.total_cmp(&a.score)));
@@ -132,33 +153,37 @@ pub fn rank(case: &Case<'_>, verdict: Verdict) -> Vec<Cause> {
 }
 
 fn weigh(case: &Case<'_>, id: &'static str, lead: Lead) -> Cause {
-    /// The fit of a cause that cannot be compared: that of a simulation two deviations off.
-    const NO_FIT: f64 = 0.2;
+    let limits = &Knowledge::get().limits;
     let (sheet, constants) = (&Knowledge::get().causes[id], &case.question.constants);
     let simulate = |setup: &Setup| case.test.simulate(setup, constants).filter(|_| case.knows_hardware());
     let measured = case.measured().map(|time| case.test.busbw(case.test.bytes, time));
     let fit = |rate: Rate| {
-        let deviations = |measured: Rate| (measured.0 / rate.0).ln() / Knowledge::get().limits.fit_spread;
-        measured.map_or(NO_FIT, |measured| 1.0 / (1.0 + deviations(measured).powi(2)))
+        let deviations = |measured: Rate| (measured.0 / rate.0).ln() / limits.fit_spread;
+        measured.map_or(limits.no_fit, |measured| 1.0 / (1.0 + deviations(measured).powi(2)))
     };
     let simulated = lead.faulty.into_iter().rev().filter_map(|setup| Some((simulate(&setup)?, setup)));
     let (faulty, setup) = simulated.max_by(|a, b| fit(a.0).total_cmp(&fit(b.0))).unzip();
+    let reported = sheet.reported.as_ref().filter(|_| case.knows_hardware());
+    let faulty = faulty.or(reported.map(|reported| case.expected(case.test.bytes) * reported.gain.recip()));
     let mended =
         faulty.and_then(|_| lead.mended.as_ref().map_or(Some(case.expected(case.test.bytes)), simulate));
-    let hint = if lead.standing == Standing::Hinted { Knowledge::get().limits.hint_weight } else { 1.0 };
+    let hint = if lead.standing == Standing::Hinted { limits.hint_weight } else { 1.0 };
+    let on_amd = sheet.amd.as_ref().filter(|_| case.is_amd());
     Cause {
         id,
         title: &sheet.title,
         standing: lead.standing,
         evidence: lead.evidence,
-        fix: &sheet.fix,
-        check: &sheet.check,
+        fix: on_amd.map_or(&sheet.fix, |amd| &amd.fix),
+        check: on_amd.map_or(&sheet.check, |amd| &amd.check),
         busbw_with_fault_gb_s: faulty.map(Rate::gb_s),
         busbw_after_fix_gb_s: mended.map(Rate::gb_s),
         gain: mended.zip(faulty).map(|(mended, faulty)| mended.0 / faulty.0).filter(|gain| gain.is_finite()),
+        gain_reported_in: reported.map(|reported| reported.source.as_str()),
         setup,
-        score: sheet.weight * hint * faulty.map_or(NO_FIT, fit),
+        score: sheet.weight * hint * faulty.map_or(limits.no_fit, fit),
         is_by_design: lead.is_by_design,
+        is_damage: lead.is_damage,
     }
 }
 
@@ -167,17 +192,28 @@ impl Cause {
         self.gain.is_none_or(|gain| gain >= Knowledge::get().limits.worthwhile_gain)
     }
 
-    /// Whether the files show a fault that matters, and the measurement, if there is one, is nearer
-    /// the rate with it than the rate without.
+    /// Whether the measurement is nearer the rate with the fault than the rate without.
+    fn is_borne_out(&self, measured_gb_s: Option<f64>) -> Option<bool> {
+        Some(measured_gb_s? < (self.busbw_with_fault_gb_s? * self.busbw_after_fix_gb_s?).sqrt())
+    }
+
+    fn is_too_severe(&self, measured_gb_s: Option<f64>) -> bool {
+        let most = self.busbw_with_fault_gb_s.map(|left| left * Knowledge::get().limits.too_severe);
+        most.is_some() && measured_gb_s > most
+    }
+
+    /// Whether the files show a fault that matters, and the measurement, if there is one, bears it out.
     pub fn is_at_work(&self, measured_gb_s: Option<f64>) -> bool {
-        let halfway = self
-            .busbw_with_fault_gb_s
-            .zip(self.busbw_after_fix_gb_s)
-            .map(|(with, after)| (with * after).sqrt());
         self.standing == Standing::Shown
             && !self.is_by_design
             && self.is_worth_mending()
-            && measured_gb_s.is_none_or(|measured| halfway.is_some_and(|halfway| measured < halfway))
+            && (measured_gb_s.is_none() || self.is_borne_out(measured_gb_s) == Some(true))
+    }
+
+    /// Whether it is damage that leaves a faulty share of what the mended machine gives.
+    pub fn cripples(&self, measured_gb_s: Option<f64>) -> bool {
+        let share = measured_gb_s.zip(self.busbw_after_fix_gb_s).map(|(measured, mended)| measured / mended);
+        self.is_damage && share.is_some_and(|share| share < Knowledge::get().limits.faulty)
     }
 }
 

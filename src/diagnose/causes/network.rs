@@ -16,6 +16,7 @@ pub fn socket_fallback(case: &Case<'_>) -> Option<Lead> {
     }
     let networks = || case.dossier.logs.iter().filter_map(|log| log.network.as_ref());
     let chosen = networks().find(|(name, _)| name == "Socket").map(|(_, quote)| quote);
+    let chosen = chosen.or(case.dossier.sign(Sign::OfiOverTcp));
     let variable = case.variable("NCCL_IB_DISABLE", &["1"]).or(case.variable("NCCL_NET", &["Socket"]));
     let why = variable
         .map(|variable| variable.seen.clone())
@@ -36,8 +37,7 @@ pub fn gdr_off(case: &Case<'_>) -> Option<Lead> {
     let has_gdr = rdma().any(|transport| transport.name.contains("GDRDMA"));
     let staged =
         rdma().find(|transport| !transport.name.contains("GDRDMA") && (transport.receives || !has_gdr));
-    let on_sockets = case.line_via("NET").is_some() && rdma().next().is_none();
-    if !case.uses_network() || on_sockets || (has_gdr && staged.is_none()) {
+    if !case.uses_network() || case.is_on_sockets() || (has_gdr && staged.is_none()) {
         return None;
     }
     let level = case.env.get("NCCL_NET_GDR_LEVEL").filter(|level| is_off_level(&level.value));
@@ -59,6 +59,9 @@ pub fn gdr_off(case: &Case<'_>) -> Option<Lead> {
         (Some(channel), None) => Lead::shown(format!("{} lacks GDRDMA", channel.quote)),
         (None, Some(why)) => Lead::shown(why),
         _ if !node.gdr => Lead::hinted(format!("the {} does not have it", node.gpu.name)),
+        _ if is_too_far && case.flat_matrix().is_some() => {
+            Lead::hinted("NCCL turns it off when it cannot see the PCIe switches")
+        }
         // Grace reaches a NIC through its CPU, so this is certain only when the GPU is known.
         _ if is_too_far && case.machine.assumes("node.gpu") => Lead::hinted(TOO_FAR),
         _ if is_too_far => Lead::shown(TOO_FAR),
@@ -76,7 +79,7 @@ pub fn gdr_off(case: &Case<'_>) -> Option<Lead> {
 
 pub fn nic_unused(case: &Case<'_>) -> Option<Lead> {
     let (node, wanted) = (case.topology().node(), case.nics_in_reach());
-    if !case.uses_network() || wanted < 2 {
+    if !case.uses_network() || case.is_on_sockets() || wanted < 2 {
         return None;
     }
     let found =
@@ -92,13 +95,17 @@ pub fn nic_unused(case: &Case<'_>) -> Option<Lead> {
         .filter(|&(count, _)| count < wanted);
     let has_every_rank =
         case.dossier.logs.iter().any(|log| log.ranks_seen.len() as u32 >= case.test.job.gpus_per_node);
+    let is_guessed = case.machine.assumes("node.nics")
+        && case.machine.wiring.as_ref().is_none_or(|wiring| wiring.nics.is_empty());
+    let too_few = |evidence: String| match node.nics {
+        nics if is_guessed => Lead::hinted(format!("{evidence}, and such a node usually has {nics}")),
+        nics => Lead::shown(format!("{evidence} of the node's {nics}")),
+    };
     let (lead, counts) = match (found, listed) {
         (Some((count, quote)), _) if count < wanted.min(node.gpus) => {
-            (Lead::shown(format!("{quote} has {count} of the node's {}", node.nics)), vec![count])
+            (too_few(format!("{quote} has {count}")), vec![count])
         }
-        (None, Some((count, seen))) => {
-            (Lead::shown(format!("{seen} names {count} of the node's {}", node.nics)), vec![count])
-        }
+        (None, Some((count, seen))) => (too_few(format!("{seen} names {count}")), vec![count]),
         _ if devices.len() as u32 >= wanted.min(node.gpus) => return None,
         _ if has_every_rank && !devices.is_empty() && !case.machine.assumes("node.nics") => (
             Lead::hinted(format!("the log's channels use {} of the node's {}", devices.len(), node.nics)),
@@ -150,7 +157,7 @@ fn far_nic(case: &Case<'_>) -> Option<Lead> {
             "the job uses part of each node, and {place} has NICs at SYS that it may have been given"
         )),
         Some(_) if !case.dossier.matrices.is_empty() => return None,
-        _ => Lead::possible("`nvidia-smi topo -m`"),
+        _ => Lead::unseen_wiring(case),
     };
     let (gpus, cells) = (node.gpus as usize, case.topology().matrix().1);
     Some(if cells[0][gpus..].iter().all(|cell| cell == "SYS") {
@@ -179,7 +186,7 @@ fn far_peer(case: &Case<'_>) -> Option<Lead> {
         _ if in_matrix.is_some() => {
             Lead::hinted(format!("{place} has the job's GPUs at SYS from each other"))
         }
-        _ => Lead::possible("`nvidia-smi topo -m`"),
+        _ => Lead::unseen_wiring(case),
     };
     Some(lead.built_in(case, case.healthy.with_variable("NCCL_P2P_LEVEL", "SYS")).by_design(true))
 }

@@ -2,7 +2,7 @@
 
 use petgraph::visit::EdgeRef;
 
-use super::Lead;
+use super::{Lead, Standing};
 use crate::catalog::{Board, Cpu};
 use crate::diagnose::case::Case;
 use crate::diagnose::setup::Setup;
@@ -98,10 +98,13 @@ pub fn pcie_downgraded(case: &Case<'_>) -> Option<Lead> {
     };
     let cards =
         pci_devices(case).filter(matters).filter_map(|(_, card)| Some((card, &card.status.as_ref()?.1)));
-    let narrow = cards
-        .clone()
-        .find(|(card, _)| card.is_narrow())
-        .map(|(card, quote)| (card, Lead::shown(quote.to_string())));
+    let narrow = cards.clone().find(|(card, _)| card.is_narrow()).map(|(card, quote)| match card.role {
+        // Drives and ports are narrow by design, and a listing with more links than GPUs has those too.
+        Role::Unknown if cards.clone().count() > case.topology().gpus_per_node() as usize => {
+            (card, Lead::hinted(format!("{quote}, which the listing does not say is a GPU's or a NIC's")))
+        }
+        _ => (card, Lead::shown(quote.to_string())),
+    });
     let slow = cards.clone().find(|(card, _)| card.is_slow() && !card.may_be_idle());
     let slow = slow
         .map(|(card, quote)| (card, Lead::hinted(format!("{quote}, which may be all that the slot has"))));
@@ -138,7 +141,7 @@ fn narrowed(case: &Case<'_>, device: &str, share: f64) -> Option<Setup> {
 
 pub fn nvlink_down(case: &Case<'_>) -> Option<Lead> {
     let (node, gpu) = (case.topology().node(), case.topology().gpu());
-    if case.test.job.gpus_per_node < 2 || gpu.board == Board::Pcie {
+    if case.test.job.gpus_per_node < 2 || case.machine.usual_board(gpu) == Board::Pcie {
         return None;
     }
     let matrix = case.dossier.matrix_wiring();
@@ -147,7 +150,7 @@ pub fn nvlink_down(case: &Case<'_>) -> Option<Lead> {
         let halved =
             case.healthy.with(|spec| spec.node.link_bandwidth = Some(node.nvlink_bandwidth(0) * 0.5));
         let forms = [halved, case.healthy.on_board(Board::Pcie)];
-        return (!case.has_pcie_peers()).then(|| Lead::possible("`nvidia-smi topo -m`").simulated(forms));
+        return (!case.has_pcie_peers()).then(|| Lead::unseen_wiring(case).simulated(forms));
     };
     // A part of a switchless board shows only the links inside that part.
     let links = wiring.fewest_links();
@@ -162,6 +165,9 @@ pub fn nvlink_down(case: &Case<'_>) -> Option<Lead> {
         gpu.name,
         gpu.links
     ));
+    // Bridges are sold apart from their cards.
+    let is_optional = gpu.board == Board::BridgedPairs;
+    let lead = Lead { is_damage: !is_optional, ..lead.by_design(is_optional) };
     let short = case.healthy.with(|spec| {
         spec.node.link_bandwidth = Some(node.nvlink_bandwidth(0) * (f64::from(links) / f64::from(gpu.links)))
     });
@@ -192,6 +198,7 @@ pub fn amd_nps1(case: &Case<'_>) -> Option<Lead> {
     let stages_in_host = case.has_pcie_peers() || case.transports("NET").any(|t| !t.name.contains("GDRDMA"));
     match case.dossier.matrices.iter().find(is_split) {
         _ if !case.uses_pcie()
+            || case.is_on_sockets()
             || has_many_nodes
             || case.healthy.spec.node.cpu.is_some_and(|cpu| cpu != Cpu::Amd) =>
         {
@@ -206,28 +213,25 @@ pub fn amd_nps1(case: &Case<'_>) -> Option<Lead> {
 
 pub fn vm_topology(case: &Case<'_>) -> Option<Lead> {
     let node = case.topology().node();
-    let is_flat = |matrix: &&Matrix| {
-        let pcie = || {
-            matrix
-                .pairs()
-                .filter_map(|(.., distance)| distance)
-                .filter(|distance| distance.nvlinks().is_none())
-        };
-        pcie().count() > 5 && pcie().all(|distance| distance == Distance::Phb)
-    };
     let guest = case.dossier.hosts.iter().find_map(|host| host.hypervisor.as_ref());
-    let lead = match (case.dossier.matrices.iter().find(is_flat), guest) {
-        _ if !case.uses_network() => return None,
+    let lead = match (case.flat_matrix(), guest) {
+        _ if !case.uses_network() || case.transports("NET").any(|via| via.name.contains("GDRDMA")) => {
+            return None;
+        }
         (Some(matrix), _) => {
-            let lead =
-                Lead::hinted(format!("{} shows every device at PHB from every other", matrix.header.place()));
+            // A board with an NVSwitch has PCIe switches. A file may have told NCCL of them.
+            let is_certain = node.board == Board::NvSwitch && !case.env.contains_key("NCCL_TOPO_FILE");
+            let lead = Lead::new(
+                if is_certain { Standing::Shown } else { Standing::Hinted },
+                format!("{} shows every device at PHB from every other", matrix.header.place()),
+            );
             return Some(
                 lead.built_in(case, case.healthy.with_near_nics(node.nics, node.gpu.host_link.is_some())),
             );
         }
         _ if !case.dossier.matrices.is_empty() => return None,
         (_, Some(quote)) => Lead::hinted(quote.to_string()),
-        _ => Lead::possible("`nvidia-smi topo -m`"),
+        _ => Lead::unseen_wiring(case),
     };
     Some(lead.simulated([case.healthy.with(|spec| spec.node.nics_on_cpu = Some(true))]))
 }

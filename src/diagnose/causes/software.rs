@@ -63,6 +63,8 @@ pub fn cpu_affinity(case: &Case<'_>) -> Option<Lead> {
 pub fn bad_topo_file(case: &Case<'_>) -> Option<Lead> {
     let (node, dossier) = (case.topology().node(), case.dossier);
     let variable = case.env.get("NCCL_TOPO_FILE").or(case.env.get("NCCL_GRAPH_FILE"));
+    // The OFI plugin writes a file of its own, and names it so.
+    let variable = variable.filter(|file| !file.value.starts_with("/proc/self/fd/"));
     let views = || dossier.described.iter().chain(&dossier.logged);
     let lopsided = views()
         .find_map(|view| view.lopsided.as_ref().map(|(quote, links)| (quote, *links, view.links_per_gpu())));
@@ -93,8 +95,11 @@ pub fn bad_topo_file(case: &Case<'_>) -> Option<Lead> {
         _ if case.has_whole_log() => return None,
         _ => Lead::possible("an NCCL_DEBUG=INFO log"),
     };
-    let misled = case.healthy.with_variable("NCCL_P2P_DISABLE", "1");
-    Some(lead.simulated([if case.uses_network() { case.healthy.with_far_nics(node.nics) } else { misled }]))
+    Some(lead.simulated(if case.uses_network() {
+        vec![case.healthy.with_far_nics(node.nics), case.healthy.with(|spec| spec.node.gdr = Some(false))]
+    } else {
+        vec![case.healthy.with_variable("NCCL_P2P_DISABLE", "1")]
+    }))
 }
 
 /// The override that costs the most. The prediction includes it, so it only explains a shortfall

@@ -62,7 +62,6 @@ pub enum Sign {
     GdrTooFar,
     PeerAccessRefused,
     NoPathFound,
-    TopologyFile,
     FewCores,
     EnoughCores,
     WrongCores,
@@ -74,6 +73,8 @@ pub enum Sign {
     VirtualSwitch,
     Slingshot,
     Efa,
+    /// The OFI plugin, on a provider that has no RDMA.
+    OfiOverTcp,
 }
 
 /// The words that show each sign. All of an entry's words must be in the record.
@@ -88,8 +89,6 @@ const SIGNS: [(Sign, &[&str]); 22] = [
     (Sign::PeerAccessRefused, &["P2P is disabled between"]),
     (Sign::PeerAccessRefused, &["Could not enable P2P between"]),
     (Sign::NoPathFound, &["Could not find a path for pattern"]),
-    (Sign::TopologyFile, &["NCCL_TOPO_FILE set by environment"]),
-    (Sign::TopologyFile, &["NCCL_GRAPH_FILE set by environment"]),
     (Sign::WrongCores, &["Affinity for GPU", "is empty"]),
     (Sign::SharedMemoryFull, &["posix_fallocate failed"]),
     (Sign::SharedMemoryFull, &["Error while creating shared memory segment"]),
@@ -98,8 +97,11 @@ const SIGNS: [(Sign, &[&str]); 22] = [
     (Sign::NoNvls, &[" 0 nvls channels"]),
     (Sign::NoCollNet, &["Cannot initialize CollNet"]),
     (Sign::VirtualSwitch, &["+ PCI[0.", "- PCI/"]),
-    (Sign::Slingshot, &["Selected Provider is cxi"]),
-    (Sign::Efa, &["Selected Provider is efa"]),
+    // Newer plugins write `provider`.
+    (Sign::Slingshot, &["Selected ", "rovider is cxi"]),
+    (Sign::Efa, &["Selected ", "rovider is efa"]),
+    (Sign::OfiOverTcp, &["Selected ", "rovider is tcp"]),
+    (Sign::OfiOverTcp, &["Selected ", "rovider is sockets"]),
 ];
 
 /// The log in the text, if there is one.
@@ -110,7 +112,8 @@ pub fn read(paste: &Paste<'_>) -> Option<NcclLog> {
         if log.version.is_none() {
             log.version = version(&line.text);
         }
-        let mut pieces = line.text.split(" NCCL ");
+        // Ray folds like lines into one, and says so at its end.
+        let mut pieces = line.text.split(" [repeated ").next().unwrap_or_default().split(" NCCL ");
         let mut before = pieces.next().unwrap_or_default();
         for piece in pieces {
             let process = process(std::mem::replace(&mut before, piece));
@@ -132,6 +135,10 @@ pub fn read(paste: &Paste<'_>) -> Option<NcclLog> {
         }
     }
     log.hosts = hosts(&processes);
+    // NCCL counts an NVLink rack as one node.
+    if log.transports.iter().any(|transport| transport.name.contains("MNNVL")) {
+        log.nodes = log.nodes.max(Some(log.hosts.len() as u32)).filter(|&nodes| nodes > 0);
+    }
     log.tree = if tree.is_done { tree.lines } else { Vec::new() };
     (!log.hosts.is_empty() || !log.transports.is_empty() || !log.signs.is_empty() || !log.env.is_empty())
         .then_some(log)
@@ -374,5 +381,21 @@ mod tests {
         ] {
             assert_eq!(cores_allowed(record), Some(cores), "{record}");
         }
+    }
+
+    #[test]
+    fn what_ray_adds_to_a_line_is_not_part_of_the_record() {
+        let line =
+            |record| format!("(Worker pid=7) a:7:8 [0] NCCL INFO {record} [repeated 3x across cluster]\n");
+        let found = log(&(line("Using network Socket") + &line("Channel 00 : 0 -> 1 via NET/Socket/0")));
+        assert_eq!(found.facts()["network"], "Socket");
+        assert_eq!(found.facts()["transports"], json!(["NET/Socket"]));
+    }
+
+    #[test]
+    fn the_trays_of_a_rack_are_nodes() {
+        let found = log("a:1:2 [0] NCCL INFO comm 0x1 rank 0 nRanks 8 nNodes 1 localRanks 8\n\
+                         b:3:4 [0] NCCL INFO Channel 00/0 : 4[0] -> 3[3] via P2P/MNNVL");
+        assert_eq!(found.nodes, Some(2));
     }
 }

@@ -7,13 +7,15 @@ use petgraph::unionfind::UnionFind;
 use super::{HardwareHints, Machine};
 use crate::catalog::{Board, Gpu, Technology};
 use crate::import::dossier::Dossier;
-use crate::import::evidence::nccl_log::Sign;
+use crate::import::evidence::nccl_log::{NcclLog, Sign};
 use crate::import::fabric::{Host, Network};
 use crate::topology::{FabricKind, FabricSpec, LinkSpec, hostlist};
 use crate::units::Rate;
 
 /// The most parallel cables that one line of a topology may have.
 const WIDEST_TRUNK: f64 = 4096.0;
+const NVL72_NODES: u32 = 18;
+const DOMAIN: &str = "fabric.nvlink_domain_nodes";
 
 impl Machine {
     pub(super) fn describe_fabric(&mut self, dossier: &Dossier, hints: &HardwareHints, gpu: &Gpu) {
@@ -38,12 +40,9 @@ impl Machine {
         }
         if let Some(racks) = racks {
             fabric.nvlink_domain_nodes = hosts_by_leaf(racks).values().map(|hosts| hosts.len() as u32).max();
-            self.assume(
-                "fabric.nvlink_domain_nodes",
-                "each block is one NVLink domain, as large as the largest",
-            );
+            self.assume(DOMAIN, "each block is one NVLink domain, as large as the largest");
         } else if is_rack {
-            fabric.nvlink_domain_nodes = self.logged_domain(dossier);
+            self.assume(DOMAIN, "NVLink stops at the node; pass --set nvlink_domain_nodes=N");
         }
         fabric.technology = fabric.technology.or_else(|| technology(dossier));
         if fabric.technology.is_none() {
@@ -54,24 +53,29 @@ impl Machine {
             self.count_nics(dossier);
         }
         self.spec.fabric = Some(fabric);
+        if dossier.logs.iter().flat_map(|log| &log.transports).any(|via| via.name.contains("MNNVL")) {
+            self.join_racks();
+        }
     }
 
-    /// A rack's NVLink domain, if a log shows NVLink between nodes.
-    fn logged_domain(&mut self, dossier: &Dossier) -> Option<u32> {
-        const NVL72_NODES: u32 = 18;
-        let spans_nodes = dossier
-            .logs
-            .iter()
-            .flat_map(|log| &log.transports)
-            .any(|transport| transport.name.contains("MNNVL"));
-        let text = if spans_nodes { "NVLink spans a rack of 18 nodes" } else { "NVLink stops at the node" };
-        self.assume("fabric.nvlink_domain_nodes", format!("{text}; pass --set nvlink_domain_nodes=N"));
-        spans_nodes.then_some(NVL72_NODES)
+    /// Lets NVLink span a rack, if it was only assumed to stop at the node. Says whether it was.
+    pub fn join_racks(&mut self) -> bool {
+        let assumption = self.assumed.iter_mut().find(|assumption| assumption.key == DOMAIN);
+        let fabric = self.spec.fabric.as_mut().filter(|fabric| fabric.nvlink_domain_nodes.is_none());
+        let Some((assumption, fabric)) = assumption.zip(fabric) else { return false };
+        fabric.nvlink_domain_nodes = Some(NVL72_NODES);
+        assumption.text =
+            format!("NVLink spans a rack of {NVL72_NODES} nodes; pass --set nvlink_domain_nodes=N");
+        true
     }
 
     fn count_nics(&mut self, dossier: &Dossier) {
-        let logged =
-            dossier.logs.iter().filter_map(|log| log.ports.as_ref()).map(|(ports, _)| ports.len() as u32);
+        // `NCCL_IB_HCA=mlx5_0` is often copied from elsewhere, and then hides the node's other cards.
+        let ports = |log: &NcclLog| {
+            Some(log.ports.as_ref()?.0.len() as u32)
+                .filter(|&ports| ports > 1 || !log.env.contains_key("NCCL_IB_HCA"))
+        };
+        let logged = dossier.logs.iter().filter_map(ports);
         self.spec.node.nics = logged.max().filter(|&ports| ports > 0);
         if let Some(ports) = self.spec.node.nics {
             self.assume(

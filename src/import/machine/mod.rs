@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::dossier::Dossier;
 use super::node::Wiring;
-use crate::catalog::{Gpu, identify};
+use crate::catalog::{Board, Gpu, identify};
 use crate::error::Result;
 use crate::topology::{NodeSpec, Spec};
 use crate::units::Rate;
@@ -35,6 +35,8 @@ pub struct Machine {
     pub spec: Spec,
     /// The node as its file describes it, if one does.
     pub wiring: Option<Wiring>,
+    /// Whether the GPU is a PCIe card with the chip of a catalog GPU that comes on a board.
+    pub is_card: bool,
     pub assumed: Vec<Assumption>,
     pub warnings: Vec<String>,
 }
@@ -54,6 +56,7 @@ impl Machine {
         let mut machine = Self::default();
         machine.choose_wiring(dossier, hints);
         let gpu = machine.choose_gpu(dossier, hints)?;
+        machine.is_card = dossier.names_a_card() && !matches!(gpu.board, Board::Pcie | Board::BridgedPairs);
         machine.spec.node = NodeSpec { gpu: gpu.name.clone(), ..NodeSpec::default() };
         machine.describe_node(dossier, hints, gpu);
         machine.describe_fabric(dossier, hints, gpu);

@@ -40,13 +40,19 @@ impl Machine {
         }
         // AMD's boards give a pair the same links however few of the GPUs a job uses, and so do
         // NVIDIA's meshes, so the node is the whole board.
-        let gpus = stated.unwrap_or(usual);
+        let (gpus, board) = (stated.unwrap_or(usual), self.usual_board(gpu));
         self.spec.node.gpus =
-            if matches!(gpu.board, Board::Pcie | Board::BridgedPairs) { gpus } else { gpus.max(usual) };
+            if matches!(board, Board::Pcie | Board::BridgedPairs) { gpus } else { gpus.max(usual) };
+        self.spec.node.interconnect = self.is_card.then_some(board);
         self.assume(
             "node.interconnect",
-            format!("the usual wiring of this GPU ({}), since no file shows the node's", gpu.board),
+            format!("the usual wiring of this GPU ({board}), since no file shows the node's"),
         );
+    }
+
+    /// How GPUs like these are wired when nothing is wrong.
+    pub fn usual_board(&self, gpu: &Gpu) -> Board {
+        if self.is_card { Board::Pcie } else { gpu.board }
     }
 
     /// A topology's NICs have one rate, so management ports are left out.
@@ -83,10 +89,11 @@ impl Machine {
             && wiring.gpus == 8
             && wiring.peers.values().all(|&links| links == 1);
         let uses_board = !wiring.shows_peers || (hides_counts && !wiring.peers.is_empty());
-        if uses_board && gpu.board != Board::Pcie {
+        let board = self.usual_board(gpu);
+        if uses_board && board != Board::Pcie {
             self.assume(
                 "node.interconnect",
-                format!("the usual links of this GPU ({}), which the file leaves out", gpu.board),
+                format!("the usual links of this GPU ({board}), which the file leaves out"),
             );
         }
         let node = &mut self.spec.node;
@@ -95,7 +102,7 @@ impl Machine {
         node.pcie_generation = (generation != gpu.pcie_generation).then_some(generation);
         node.gdr = wiring.gdr_off.as_ref().map(|_| false);
         if uses_board {
-            node.interconnect = Some(gpu.board);
+            node.interconnect = Some(board);
         } else if wiring.peers.is_empty() {
             node.interconnect = Some(Board::Pcie);
         } else {

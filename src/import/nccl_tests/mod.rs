@@ -14,25 +14,32 @@ use scan::Block;
 /// One sweep over sizes, with as much of its setting as the output shows.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PerfRun {
-    /// The line of its first row.
-    pub line: usize,
     /// The collectives it could be. There is one, unless the output is old or cut short.
     pub ops: Vec<Op>,
     pub ranks: Option<u32>,
     pub gpus_per_node: Option<u32>,
     /// The GPU's name as its driver reports it.
     pub gpu: Option<String>,
-    pub nccl_version: Option<String>,
     /// `NAME=value` for each variable that the log or the command line shows was set.
     pub env: Vec<String>,
     /// Out-of-place times in the order printed. Never empty, and no size or time is zero.
     pub points: Vec<(Bytes, Time)>,
+    pub failure: Option<Failure>,
+}
+
+/// How a run went wrong, whatever its speed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Failure {
+    WrongValues,
+    /// It stopped with the error on this line.
+    Aborted(usize),
 }
 
 /// The runs in a file, and what was wrong with it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PerfOutput {
-    pub runs: Vec<PerfRun>,
+    /// Each with the line of its first row.
+    pub runs: Vec<(usize, PerfRun)>,
     pub warnings: Vec<String>,
 }
 
@@ -44,7 +51,7 @@ impl PerfOutput {
             let mut warn =
                 |text: String| output.warnings.push(format!("{}:{}: {text}", source.name, block.line));
             let run = interpret(&block, &mut warn);
-            output.runs.extend(run);
+            output.runs.extend(run.map(|run| (block.line, run)));
         }
         output
     }
@@ -55,7 +62,13 @@ fn interpret(block: &Block, warn: &mut impl FnMut(String)) -> Option<PerfRun> {
         warn("left out a run that NCCL_TESTS_SPLIT divided into groups".into());
         return None;
     }
-    let clues = Clues::of(block)?;
+    let Some(clues) = Clues::of(block) else {
+        warn(
+            "left out a run with no row whose time gives its algbw; it was cut off, or made with `-C 1`"
+                .into(),
+        );
+        return None;
+    };
     let ops = possible_ops(block, &clues, warn)?;
     if block.unfinished > 0 {
         warn(format!(
@@ -63,19 +76,19 @@ fn interpret(block: &Block, warn: &mut impl FnMut(String)) -> Option<PerfRun> {
             block.unfinished
         ));
     }
-    if block.rows.iter().any(|row| row.wrong) {
+    let is_wrong = block.has_wrong_values || block.rows.iter().any(|row| row.wrong);
+    if is_wrong {
         warn("this run computed wrong values, so the machine or its NCCL is faulty".into());
     }
     let ranks = clues.ranks(&ops);
     Some(PerfRun {
-        line: block.line,
         ops,
         ranks,
         gpus_per_node: ranks.and_then(|ranks| clues.gpus_per_node(ranks)),
         gpu: block.devices.iter().map(|device| device.model.clone()).find(|model| !model.is_empty()),
-        nccl_version: block.version.clone(),
         env: block.env.iter().cloned().collect(),
         points: block.rows.iter().map(|row| (row.head.bytes, row.time)).collect(),
+        failure: is_wrong.then_some(Failure::WrongValues).or(block.aborted.map(Failure::Aborted)),
     })
 }
 

@@ -14,7 +14,6 @@ struct Patterns {
     device: Regex,
     setting: Regex,
     assignment: Regex,
-    version: Regex,
 }
 
 static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
@@ -27,7 +26,6 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
         ),
         setting: pattern(r"\b([NR]CCL_[A-Z0-9_]+) set by environment to (\S+)"),
         assignment: pattern(r#"\b([NR]CCL_[A-Z0-9_]+)=["']?([^\s"'$]+)"#),
-        version: pattern(r"[NR]CCL version\s*:?\s*(\d+\.\d+\.\d+)"),
     }
 });
 
@@ -43,18 +41,21 @@ pub struct Device {
 /// What one invocation of the program printed.
 #[derive(Clone, Debug, Default)]
 pub struct Block {
-    /// The line of the first row.
+    /// The line of the first row, whole or not.
     pub line: usize,
     /// The program's name without `_perf`.
     pub program: Option<String>,
     pub devices: Vec<Device>,
     pub env: BTreeSet<String>,
-    pub version: Option<String>,
     /// Whether the column titles include `redop`, if they were seen.
     pub redop_column: Option<bool>,
     pub rows: Vec<Row>,
     /// Rows whose timings never came.
     pub unfinished: usize,
+    /// Whether the closing summary counts wrong values.
+    pub has_wrong_values: bool,
+    /// The line of an error that stopped the sweep.
+    pub aborted: Option<usize>,
     /// Whether the closing summary was seen.
     ended: bool,
 }
@@ -66,7 +67,7 @@ struct Scanner {
     torn: Option<Head>,
 }
 
-/// The blocks that have rows.
+/// The blocks that have rows, or column titles over rows that cannot be read.
 pub fn blocks(text: &str) -> Vec<Block> {
     let mut scanner = Scanner::default();
     for (line, number) in text.lines().zip(1..) {
@@ -91,30 +92,33 @@ impl Scanner {
             let setting = format!("{}={}", &found[1], found[2].trim_end_matches('.'));
             self.after_summary().env.insert(setting);
         }
-        self.version(line);
-    }
-
-    fn version(&mut self, line: &str) {
-        if let Some(found) = line.contains("CCL version").then(|| PATTERNS.version.captures(line)).flatten() {
-            self.after_summary().version = Some(found[1].to_owned());
-        }
     }
 
     fn line(&mut self, line: &str, number: usize) {
-        self.version(line);
+        let assignments =
+            || PATTERNS.assignment.captures_iter(line).map(|it| format!("{}={}", &it[1], &it[2]));
         if line.contains("Avg bus bandwidth") || line.contains("Out of bounds") || line.contains("concluded")
         {
             self.current.ended = !self.current.rows.is_empty();
+            self.current.has_wrong_values |= line.contains("Out of bounds") && line.contains("FAILED");
+        } else if ["Test NCCL failure", "Test CUDA failure", "Test HIP failure", "Test timeout"]
+            .iter()
+            .any(|words| line.contains(words))
+        {
+            if !self.current.rows.is_empty() && !self.current.ended {
+                self.current.aborted.get_or_insert(number);
+            }
         } else if let Some(found) = line.contains("_perf").then(|| PATTERNS.program.captures(line)).flatten()
         {
             // An error message that names the program does not start another run.
             if self.current.rows.is_empty() || self.current.ended || line.contains("starting") {
                 let block = self.header();
                 block.program = Some(found[1].to_owned());
-                block.env.extend(
-                    PATTERNS.assignment.captures_iter(line).map(|it| format!("{}={}", &it[1], &it[2])),
-                );
+                block.env.extend(assignments());
             }
+        } else if line.contains("CCL_") && line.trim_end().ends_with('\\') {
+            // The command goes on, and names its program on a later line.
+            self.header().env.extend(assignments());
         } else if line.contains("nThread") {
             self.header();
         } else if line.contains("busbw") && line.contains("count") {
@@ -130,6 +134,9 @@ impl Scanner {
         let row = match Head::find(line) {
             Some((head, _)) if head.bytes.0 == 0 => return,
             Some((head, rest)) => {
+                if self.current.line == 0 {
+                    self.current.line = number;
+                }
                 self.current.unfinished += usize::from(self.torn.take().is_some());
                 self.torn.insert(head).complete(rest)
             }
@@ -138,7 +145,7 @@ impl Scanner {
         let Some(row) = row else { return };
         self.torn = None;
         let block = self.after_summary();
-        if block.rows.is_empty() {
+        if block.line == 0 {
             block.line = number;
         }
         block.rows.push(row);
@@ -161,8 +168,12 @@ impl Scanner {
         let mut block = std::mem::take(&mut self.current);
         block.unfinished += usize::from(self.torn.take().is_some());
         match self.blocks.last_mut() {
-            _ if block.rows.is_empty() => {}
-            Some(last) if block.continues(last) => last.rows.append(&mut block.rows),
+            _ if block.rows.is_empty() && (block.unfinished == 0 || block.redop_column.is_none()) => {}
+            Some(last) if block.continues(last) => {
+                last.rows.append(&mut block.rows);
+                last.has_wrong_values |= block.has_wrong_values;
+                last.aborted = last.aborted.or(block.aborted);
+            }
             _ => self.blocks.push(block),
         }
     }

@@ -19,7 +19,7 @@ fn read(text: &str) -> PerfOutput {
 fn only_run(text: &str) -> PerfRun {
     let mut runs = read(text).runs;
     assert_eq!(runs.len(), 1, "{text}");
-    runs.remove(0)
+    runs.remove(0).1
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn a_bare_row_gives_away_its_collective_and_ranks() {
 #[test]
 fn the_figures_outrank_a_wrong_label_and_a_shortened_device_list() {
     let output = read(&format!("$ all_gather_perf -b 8\n{HEADER}{}", ROW.replace("150.00", "175.00")));
-    let run = &output.runs[0];
+    let run = &output.runs[0].1;
     assert_eq!((&run.ops[..], run.ranks, run.gpus_per_node), (&[Op::AllReduce][..], Some(8), None));
     assert!(output.warnings[0].contains("perf.txt:8: this run is labelled all-gather"), "{output:?}");
 }
@@ -79,7 +79,7 @@ fn each_run_keeps_its_own_settings() {
         "NCCL_ALGO=Ring all_reduce_perf\n{HEADER}{ROW}# Avg bus bandwidth : 1\n{HEADER}{second}{ROW}"
     ))
     .runs;
-    let settings: Vec<_> = runs.iter().map(|run| run.env.join(" ")).collect();
+    let settings: Vec<_> = runs.iter().map(|(_, run)| run.env.join(" ")).collect();
     assert_eq!(settings, ["NCCL_ALGO=Ring", "NCCL_ALGO=Tree"]);
 }
 
@@ -95,6 +95,29 @@ fn a_row_cut_short_or_mistyped_is_reported_and_left_out() {
         "{HEADER}{ROW}{}2000000000 500000000 float sum -1 20",
         ROW.replace(" 10000 ", " 1000 ")
     ));
-    assert_eq!(output.runs[0].points.len(), 1);
+    assert_eq!(output.runs[0].1.points.len(), 1);
     assert!(output.warnings[0].contains("left out 2"), "{output:?}");
+}
+
+#[test]
+fn a_command_on_several_lines_gives_its_variables() {
+    let command = "mpirun -np 4 \\\n  -x NCCL_ALGO=Ring \\\n  ./all_reduce_perf -b 8\n";
+    assert_eq!(only_run(&format!("{command}{HEADER}{ROW}")).env, ["NCCL_ALGO=Ring"]);
+}
+
+#[test]
+fn wrong_values_and_errors_are_failures() {
+    for (ending, failure) in [
+        ("# Out of bounds values : 0 OK", None),
+        ("# Out of bounds values : 3 FAILED", Some(Failure::WrongValues)),
+        ("a: Test NCCL failure common.cu:958 'remote process exited'", Some(Failure::Aborted(8))),
+    ] {
+        assert_eq!(only_run(&format!("{HEADER}{ROW}{ending}")).failure, failure, "{ending}");
+    }
+}
+
+#[test]
+fn a_table_with_no_usable_row_is_reported() {
+    let output = read(&format!("{HEADER}{}", ROW.replace(" 10000 ", " 12.5 ")));
+    assert!(output.runs.is_empty() && output.warnings[0].starts_with("perf.txt:7: left out"), "{output:?}");
 }

@@ -37,26 +37,27 @@ pub fn wiring(matrix: &Matrix, pcie_only: Option<&Matrix>) -> Wiring {
     wiring
 }
 
-/// A matrix shows a switch as the same count between every pair. So it shows a full mesh too, but a
-/// mesh would need more links than any GPU has.
+/// A matrix shows a switch as, for every pair, the lesser of the two GPUs' counts. So it shows a
+/// full mesh too, but a mesh would need more links than any GPU has.
 fn link_gpus(matrix: &Matrix, wiring: &mut Wiring) {
     const MOST_LINKS_OF_A_GPU: u32 = 18;
     let pairs = || matrix.pairs().filter(|&(_, b, _)| b < matrix.gpus);
     let mut known = pairs().filter_map(|(.., distance)| distance);
     let uniform = known.next().filter(|first| known.all(|other| other == *first)).and_then(Distance::nvlinks);
-    let peers = matrix.gpus.saturating_sub(1) as u32;
-    let is_switched = |&links: &u32| {
-        links >= MOST_LINKS_OF_A_GPU || (peers > 1 && links * peers.max(3) > MOST_LINKS_OF_A_GPU)
+    let between = |a, b| matrix.distance(a, b).map_or(uniform, Distance::nvlinks).unwrap_or(0);
+    let most = |a: usize| (0..matrix.gpus).filter(|&b| b != a).map(|b| between(a, b)).max().unwrap_or(0);
+    let own: Vec<u32> = (0..matrix.gpus).map(most).collect();
+    let links = own.iter().copied().max().unwrap_or(0);
+    let is_too_many = match own.iter().filter(|&&links| links > 0).count() {
+        linked @ 3.. => links.saturating_mul((linked as u32 - 1).max(3)) > MOST_LINKS_OF_A_GPU,
+        _ => matrix.gpus == 2 && links >= MOST_LINKS_OF_A_GPU,
     };
-    if let Some(links) = uniform.filter(is_switched) {
-        wiring.peers = (0..matrix.gpus).map(|gpu| ((gpu, Device::NvSwitch), links)).collect();
-        return;
-    }
-    for (a, b, distance) in pairs() {
-        wiring
-            .peers
-            .extend(distance.map_or(uniform, Distance::nvlinks).map(|links| ((a, Device::Gpu(b)), links)));
-    }
+    wiring.peers = if is_too_many && pairs().all(|(a, b, _)| between(a, b) == own[a].min(own[b])) {
+        own.into_iter().enumerate().map(|(gpu, links)| ((gpu, Device::NvSwitch), links)).collect()
+    } else {
+        pairs().map(|(a, b, _)| ((a, Device::Gpu(b)), between(a, b))).collect()
+    };
+    wiring.peers.retain(|_, links| *links > 0);
 }
 
 /// Why two devices are put in one group, strongest first.

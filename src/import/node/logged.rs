@@ -23,13 +23,18 @@ struct Entry<'a> {
 
 /// The node in a log's first topology, unless it has fewer GPUs than the job.
 pub fn wiring(paste: &Paste<'_>, log: &NcclLog) -> Option<Wiring> {
-    let entries: Vec<Entry<'_>> =
+    let mut entries: Vec<Entry<'_>> =
         log.tree.iter().filter_map(|(line, text)| Entry::parse(*line, text)).collect();
-    let mut gpus: Vec<&str> = entries
-        .iter()
-        .filter(|e| e.link == "PCI" && e.device.starts_with("GPU/"))
-        .map(|e| e.device)
-        .collect();
+    let host = entries.first()?.host();
+    let mut is_on_host = true;
+    entries.retain(|entry| {
+        is_on_host = if entry.link.is_empty() { entry.host() == host } else { is_on_host };
+        is_on_host
+    });
+    // In newer versions a card is a `DEV`, and the ranks on it hang from that.
+    let is_card = |device: &str| device.starts_with("GPU/") || device.starts_with("DEV/");
+    let mut gpus: Vec<&str> =
+        entries.iter().filter(|e| e.link == "PCI" && is_card(e.device)).map(|e| e.device).collect();
     gpus.sort_unstable_by_key(|name| (name.len(), *name));
     gpus.dedup();
     let first = entries.first().filter(|_| !gpus.is_empty())?;
@@ -93,6 +98,11 @@ impl<'a> Entry<'a> {
         let part = |group| parts.get(group).map_or("", |part| part.as_str());
         let gigabytes = part(3).parse().ok().filter(|&rate| rate > 0.0)?;
         Some(Self { line, text, indent: part(1).len() + 1, link: part(2), gigabytes, device: part(4) })
+    }
+
+    /// In an NVLink rack the tree has every tray, and `CPU/1-0` is the first CPU of the second.
+    fn host(&self) -> Option<&'a str> {
+        self.device.split_once('-').map(|(host, _)| host)
     }
 
     fn card_or_switch(&self, wiring: &mut Wiring, switches: usize) -> Device {

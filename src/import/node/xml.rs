@@ -155,7 +155,11 @@ struct Reader<'a, 'i> {
 
 impl<'a, 'i> Reader<'a, 'i> {
     fn new(paste: &'a Paste<'a>, document: &'a Document<'i>, start: usize) -> Self {
-        let cpus = || document.root_element().children().filter(|node| node.has_tag_name("cpu"));
+        // A dump from an NVLink rack has the CPUs of every tray.
+        let host = |cpu: Node<'a, 'i>| cpu.attribute("host_hash");
+        let (root, own) = (document.root_element(), named(document.root(), "cpu").find_map(host));
+        let is_own = move |cpu: &Node<'a, 'i>| host(*cpu).is_none() || host(*cpu) == own;
+        let cpus = || root.children().filter(|node| node.has_tag_name("cpu")).filter(is_own);
         let leaves = |cpu| named(cpu, "pci").filter(|&pci| child(pci, "pci").is_none());
         let mut gpus: Vec<_> = cpus().flat_map(leaves).filter(|&pci| is_gpu(pci)).collect();
         let mut nics: Vec<_> = cpus().flat_map(leaves).filter(|&pci| is_nic(pci) && !is_gpu(pci)).collect();
@@ -203,7 +207,9 @@ impl<'a, 'i> Reader<'a, 'i> {
             );
         }
         self.link_gpus(&mut wiring);
-        wiring.shows_peers = !wiring.peers.is_empty();
+        // Only a dump gives ranks, and it leaves out no link.
+        let is_dump = self.gpus.len() > 1 && gpu.is_some_and(|gpu| gpu.has_attribute("rank"));
+        wiring.shows_peers = is_dump || !wiring.peers.is_empty();
         wiring.cpu = child(root, "cpu").and_then(cpu_maker);
         wiring
     }
