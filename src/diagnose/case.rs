@@ -15,6 +15,8 @@ use crate::units::{Bytes, Rate, Time};
 
 /// The size that a figure without one is taken to be of.
 const LARGE: Bytes = Bytes(1 << 30);
+/// Each may have to be routed on its own.
+const MOST_VARIABLES: usize = 500;
 
 /// Variables that are faults in themselves, or name things that only the real machine has. The
 /// healthy machine is priced without them.
@@ -89,6 +91,11 @@ impl<'a> Case<'a> {
             ));
         }
         let env = variables(question, dossier, run);
+        if let Some(variable) = env.values().nth(MOST_VARIABLES) {
+            let error =
+                Error::new(format!("there are more than the limit of {MOST_VARIABLES} NCCL variables"));
+            return Err(error.fix("keep those of one run").origin(&variable.seen));
+        }
         let (healthy, model) = healthy_model(&machine, &env, &test, &mut notes)?;
         Ok(Self {
             question,

@@ -178,7 +178,9 @@ fn tuning_advice_follows_the_hardware() {
 #[test]
 fn impossible_questions_are_refused() {
     let sandbox = Sandbox::new();
+    sandbox.write("env.txt", (0..1000).map(|n| format!("export NCCL_V{n}=1\n")).collect::<String>());
     for (flags, phrase) in [
+        ("env.txt", "limit of 500"),
         ("--busbw 0GB/s", "--busbw"),
         ("--busbw 9GB/s --size 0", "--size"),
         ("--busbw 9GB/s --size 1.5", "whole number of bytes"),
