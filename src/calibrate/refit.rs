@@ -69,13 +69,9 @@ impl<'a> Site<'a> {
 }
 
 impl<'a> Refit<'a> {
-    /// Fits the typical cluster. It starts from the written priors, so an earlier refit leaves no trace.
+    /// Fits the typical cluster.
     pub fn new(area: &'a str, sites: &'a [Site<'a>]) -> Self {
-        let mut start = Constants::catalog().clone();
-        for id in ConstantId::all().filter(|id| is_in(area, *id)) {
-            start.set(id, id.definition().prior);
-        }
-        Self { area, sites, typical: fit_typical(area, sites.iter(), &start) }
+        Self { area, sites, typical: fit_typical(area, sites.iter()) }
     }
 
     pub fn constants(&self) -> &Constants {
@@ -87,12 +83,7 @@ impl<'a> Refit<'a> {
         let without = |absent: usize| {
             let others =
                 self.sites.iter().enumerate().filter(|(index, _)| *index != absent).map(|(_, site)| site);
-            let Fit { mut constants, fitted } = fit_typical(self.area, others, self.constants());
-            // The search began at the full fit. What only the absent site moved goes back.
-            for &id in self.typical.fitted.iter().filter(|id| !fitted.contains(id)) {
-                constants.set(id, id.definition().prior);
-            }
-            constants
+            fit_typical(self.area, others).constants
         };
         (0..self.sites.len()).into_par_iter().map(without).collect()
     }
@@ -122,12 +113,18 @@ fn is_in(area: &str, id: ConstantId) -> bool {
     id.definition().name.split('.').next() == Some(area)
 }
 
-fn fit_typical<'a>(area: &str, sites: impl Iterator<Item = &'a Site<'a>>, start: &Constants) -> Fit {
+/// The search starts from the written priors. It stops near where it starts when the cost is flat,
+/// so starting from any fit would leak that fit's sites into this one.
+fn fit_typical<'a>(area: &str, sites: impl Iterator<Item = &'a Site<'a>>) -> Fit {
+    let mut start = Constants::catalog().clone();
+    for id in ConstantId::all().filter(|id| is_in(area, *id)) {
+        start.set(id, id.definition().prior);
+    }
     let prior = |id: ConstantId| {
         let definition = id.definition();
         Prior { median: definition.prior, spread: if is_in(area, id) { definition.doubt } else { 0.0 } }
     };
-    fit(&sites.map(|site| &site.pooled).collect::<Vec<_>>(), start, prior)
+    fit(&sites.map(|site| &site.pooled).collect::<Vec<_>>(), &start, prior)
 }
 
 /// MacKay's estimate of a prior's variance: the squared moves that the sites' own fits made,
@@ -163,6 +160,20 @@ pub fn fitted_toml(entries: &[Refitted]) -> String {
 mod tests {
     use super::*;
     use crate::units::Time;
+
+    #[test]
+    fn a_site_left_out_has_no_say_in_its_own_prediction() {
+        let id = crate::catalog::constant("comm.launch", &[]);
+        let site = |us: f64| {
+            let point = Observation::new(Time(us * 1e-6), move |constants| Time(constants.get(id)));
+            Site::new(vec![point], Vec::new())
+        };
+        let without_last = |last: f64| {
+            let sites = [site(4.0), site(20.0), site(last)];
+            Refit::new("comm", &sites).without_each_site()[2].get(id)
+        };
+        assert_eq!(without_last(3.0), without_last(30.0));
+    }
 
     #[test]
     fn the_typical_value_and_the_spread_of_sites_are_recovered() {

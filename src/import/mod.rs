@@ -26,4 +26,4 @@ pub use nccl_tests::{Failure, PerfOutput, PerfRun};
 pub use node::matrix::{Distance, Matrix};
 pub use paste::Quote;
 pub use steps::{MeasuredStep, Pace, TracedStep, has_steps, read_step, read_steps};
-pub use survey::read_survey;
+pub use survey::{Surveyed, read_survey};

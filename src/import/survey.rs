@@ -7,29 +7,39 @@ use super::measurements::{Sweep, read_point, read_setting};
 use crate::error::{Error, Result};
 use crate::source::Source;
 
-/// The sweeps of each cluster, by its name. A sweep's `origin` is its `case`. Where the list has
-/// a `use` column, only the sweeps marked `graded` are taken.
-pub fn read_survey(sweeps: &Source, points: &Source) -> Result<BTreeMap<String, Vec<Sweep>>> {
+/// A sweep to fit. Its `origin` is its `case`.
+pub struct Surveyed {
+    pub sweep: Sweep,
+    /// Whether it counts in the errors that are reported.
+    pub is_graded: bool,
+}
+
+/// The sweeps of each cluster, by its name. Where the list has a `use` column, those marked
+/// `graded` are taken, and beside them the lone nodes marked `same-node`, whose health is unknown.
+pub fn read_survey(sweeps: &Source, points: &Source) -> Result<BTreeMap<String, Vec<Surveyed>>> {
     let name =
         |row: CsvRow<'_>, column| row.need(column, |row, column| Ok(row.text(column).map(str::to_owned)));
     let mut cases: BTreeMap<String, Vec<_>> = BTreeMap::new();
     for row in CsvTable::read(points, &["case", "bytes", "time_us"])?.rows() {
         cases.entry(name(row, "case")?).or_default().push(read_point(row)?);
     }
-    let mut clusters: BTreeMap<String, Vec<Sweep>> = BTreeMap::new();
+    let mut clusters: BTreeMap<String, Vec<Surveyed>> = BTreeMap::new();
     let list = CsvTable::read(sweeps, &["case", "cluster", "op", "nodes", "gpus_per_node"])?;
-    for row in
-        list.rows().filter(|row| row.text("use").is_none_or(|used| used.eq_ignore_ascii_case("graded")))
-    {
+    for row in list.rows() {
+        let is_marked = |mark: &str| row.text("use").is_none_or(|used| used.eq_ignore_ascii_case(mark));
+        let is_graded = is_marked("graded");
+        if !(is_graded || is_marked("same-node") && row.text("nodes") == Some("1")) {
+            continue;
+        }
         let case = name(row, "case")?;
         let absent =
             || Error::new(format!("{} has no points for this case, or it is listed twice", points.name));
         let points =
             cases.remove(&case).ok_or_else(|| row.blame(absent().fix("add them, or remove the row")))?;
         let sweep = Sweep { points, origin: case, ..read_setting(row, &sweeps.name)? };
-        clusters.entry(name(row, "cluster")?).or_default().push(sweep);
+        clusters.entry(name(row, "cluster")?).or_default().push(Surveyed { sweep, is_graded });
     }
-    if clusters.is_empty() {
+    if !clusters.values().flatten().any(|surveyed| surveyed.is_graded) {
         return Err(Error::new("no sweep is marked `graded`")
             .fix("mark some in column `use`")
             .origin(&sweeps.name));

@@ -12,7 +12,7 @@ use super::{ExportArgs, Output, files};
 use crate::calibrate::{self, Refit, Refitted, RoutedSweep, Site, error_quantiles};
 use crate::cost::Library;
 use crate::error::Result;
-use crate::import::{self, Sweep};
+use crate::import::{self, Surveyed, Sweep};
 use crate::report::{Axis, Cell, Chart, Document, Lines, Plot, Scale, Series, Table, cells};
 use crate::topology::Topology;
 use crate::units::Time;
@@ -45,7 +45,8 @@ pub struct Args {
 struct Label {
     /// Its values for the columns of the residuals' table.
     cells: Vec<Cell>,
-    /// The groups whose errors are reported, the first of which also colours the plot.
+    /// The groups whose errors are reported, the first of which also colours the plot. A point in
+    /// none is fitted but not reported.
     slices: Vec<&'static str>,
 }
 
@@ -88,24 +89,24 @@ pub fn run(args: &Args) -> Result<Output> {
         &files::read(&args.folder.join("sweeps.csv"))?,
         &files::read(&args.folder.join("points.csv"))?,
     )?;
-    let routed =
-        survey.into_par_iter().map(|(cluster, sweeps)| Ok((route(&args.folder, &cluster, sweeps)?, cluster)));
-    let routed: Vec<(Vec<RoutedSweep>, String)> =
-        routed.collect::<Vec<_>>().into_iter().collect::<Result<_>>()?;
-    let sites: Vec<Site<'_>> = routed.iter().map(|(sweeps, _)| calibrate::sweep_site(sweeps)).collect();
     let labels: Vec<Labels> =
-        routed.iter().map(|(sweeps, name)| (name.clone(), sweep_labels(sweeps))).collect();
+        survey.iter().map(|(name, sweeps)| (name.clone(), sweep_labels(sweeps))).collect();
+    let routed = survey.into_par_iter().map(|(cluster, sweeps)| route(&args.folder, &cluster, sweeps));
+    let routed: Vec<Vec<RoutedSweep>> = routed.collect::<Vec<_>>().into_iter().collect::<Result<_>>()?;
+    let sites: Vec<Site<'_>> = routed.iter().map(|sweeps| calibrate::sweep_site(sweeps)).collect();
     report(args, "comm", &sites, &labels, &["case", "op", "nodes", "gpus_per_node", "bytes"])
 }
 
-fn route(folder: &Path, cluster: &str, sweeps: Vec<Sweep>) -> Result<Vec<RoutedSweep>> {
+fn route(folder: &Path, cluster: &str, sweeps: Vec<Surveyed>) -> Result<Vec<RoutedSweep>> {
     let topology = Topology::parse(&files::read(&folder.join(format!("topologies/{cluster}.toml")))?)?;
+    let sweeps = sweeps.into_iter().map(|surveyed| surveyed.sweep).collect();
     calibrate::route(&Arc::new(topology), Library::Nccl, sweeps)
 }
 
-fn sweep_labels(sweeps: &[RoutedSweep]) -> Vec<Label> {
+fn sweep_labels(sweeps: &[Surveyed]) -> Vec<Label> {
     let mut labels = Vec::new();
-    for Sweep { op, nodes, gpus_per_node, points, origin, .. } in sweeps.iter().map(|routed| &routed.sweep) {
+    for Surveyed { sweep, is_graded } in sweeps {
+        let Sweep { op, nodes, gpus_per_node, points, origin, .. } = sweep;
         let scale = match nodes * gpus_per_node {
             _ if *nodes == 1 => "one node",
             ..=64 => "up to 64 GPUs",
@@ -119,7 +120,8 @@ fn sweep_labels(sweeps: &[RoutedSweep]) -> Vec<Label> {
                 _ => "over 128 MiB",
             };
             let cells = cells![origin, op.name(), *nodes, *gpus_per_node, *bytes];
-            labels.push(Label { cells, slices: vec![scale, band, op.name()] });
+            let slices = if *is_graded { vec![scale, band, op.name()] } else { Vec::new() };
+            labels.push(Label { cells, slices });
         }
     }
     labels
@@ -137,7 +139,8 @@ fn report(
     let held_out = args.leave_one_out.then(|| refit.without_each_site());
     let mut points = Vec::new();
     for (index, (site, (cluster, labels))) in sites.iter().zip(labels).enumerate() {
-        points.extend(site.points().iter().zip(labels).map(|(point, label)| Point {
+        let reported = site.points().iter().zip(labels).filter(|(_, label)| !label.slices.is_empty());
+        points.extend(reported.map(|(point, label)| Point {
             cluster,
             label,
             measured: point.measured,
@@ -173,6 +176,7 @@ fn summarise(points: &[Point<'_>], labels: &[Labels], constants: usize) -> Summa
         .map(|slice| of(slice, &|point| point.label.slices.contains(&slice)));
     let mut clusters: Vec<Errors> =
         labels.iter().map(|(name, _)| of(name, &|point| point.cluster == name)).collect();
+    clusters.retain(|cluster| cluster.points > 0);
     clusters.sort_by(|a, b| b.median.total_cmp(&a.median));
     Summary { constants, errors: std::iter::once(of("all", &|_| true)).chain(slices).collect(), clusters }
 }
