@@ -199,7 +199,8 @@ impl FromStr for Time {
             "min" => number * 60.0,
             "h" | "hour" | "hours" => number * 3600.0,
             "d" | "day" | "days" => number * 86400.0,
-            _ => return Err(bad_unit(text, unit, "ns, us, ms, s, min, h or d, as in `1.5us`")),
+            "w" | "week" | "weeks" => number * 7.0 * 86400.0,
+            _ => return Err(bad_unit(text, unit, "ns, us, ms, s, min, h, d or w, as in `1.5us`")),
         };
         if seconds > 1e10 { Err(out_of_range(text, "at most 300 years")) } else { Ok(Self(seconds)) }
     }
