@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::refit::Site;
 use super::series::{Observation, Scatter, Series};
 use crate::catalog::Constants;
-use crate::cost::{Engine, Env, Library, Routed, Settings};
+use crate::cost::{Band, Engine, Env, Library, Routed, Settings};
 use crate::error::Result;
 use crate::import::Sweep;
 use crate::topology::Topology;
@@ -25,12 +25,10 @@ const CORRELATION_OCTAVES: f64 = 4.0;
 const SWEEP_WEIGHT: f64 = 0.5;
 /// Misses of more than this many deviations count logarithmically.
 const KNEE: f64 = 3.0;
-/// How far the right constants miss a point within a node, in log time: up to [`LARGE`], and above.
-const WITHIN_NODE: [f64; 2] = [0.07, 0.04];
-/// The same across a network. A few nodes are a special case, so they are trusted less.
-const ACROSS_NETWORK: [f64; 2] = [0.2, 0.1];
-/// Above this size, time is nearly all transfer, which the engine gets most right.
-const LARGE: Bytes = Bytes(128 << 20);
+/// How far the right constants miss a point within a node, in log time, for each [`Band`].
+const WITHIN_NODE: [f64; 3] = [0.12, 0.18, 0.04];
+/// The same across a network. A few nodes are a special case for latency, so that is trusted less.
+const ACROSS_NETWORK: [f64; 3] = [0.18, 0.4, 0.05];
 
 /// A sweep, with its collective routed.
 pub struct RoutedSweep {
@@ -106,7 +104,7 @@ impl RoutedSweep {
         };
         let deviations = if self.routed.uses_network() { ACROSS_NETWORK } else { WITHIN_NODE };
         let scatter = |index: usize| {
-            let deviation = deviations[usize::from(points[index].0 > LARGE)];
+            let deviation = deviations[Band::of(points[index].0) as usize];
             Scatter { deviation, knee: KNEE * deviation }
         };
         Series::uneven(self.observations(&points), scatter, weight * SWEEP_WEIGHT).correlated(correlation)

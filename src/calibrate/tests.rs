@@ -81,11 +81,14 @@ fn known_constants_are_recovered_and_the_network_is_left_alone_by_one_node() {
     let mut sweeps = world.sweeps(&[(1, 2), (1, 4), (1, 8)]);
     world.measure(&mut sweeps, &truth, 0.2);
     let found = calibrated(&sweeps).constants;
-    // Uncalibrated they are 50% and 7.5% off. Clusters differ little in efficiency, so its prior holds it back.
-    for (id, tolerance) in [(launch, 0.2), (efficiency, 0.04)] {
+    // Uncalibrated they are 50% and 7.5% off. Clusters differ little in efficiency, so its prior holds
+    // it back, and other constants take up the rest.
+    for (id, tolerance) in [(launch, 0.2), (efficiency, 0.05)] {
         let ratio = found.get(id) / truth.get(id);
         assert!((ratio - 1.0).abs() < tolerance, "{}: {ratio}", id.definition().name);
     }
+    let large = |constants| sweeps[5].predicted(Bytes(8 << 30), constants);
+    assert!(large(Constants::catalog()) / large(&truth) < 0.94 && large(&found) / large(&truth) > 0.96);
     assert_eq!(found.get(net_hop), Constants::catalog().get(net_hop));
     assert_eq!(Finding::of(net_hop, &found).basis, Basis::Assumed);
 }

@@ -261,7 +261,8 @@ fn table(estimates: &[Estimate]) -> Table {
     table
 }
 
-/// For each other algorithm that would be clearly faster than NCCL's choice, its best size.
+/// For each other algorithm that would be clearly faster than NCCL's choice, its best size; then any
+/// reason to doubt that.
 fn advice(routed: &Routed, estimates: &[Estimate], constants: &Constants) -> Vec<String> {
     let mut best: Vec<(Algorithm, f64, String)> = Vec::new();
     for estimate in estimates {
@@ -285,7 +286,8 @@ fn advice(routed: &Routed, estimates: &[Estimate], constants: &Constants) -> Vec
             best.push((fastest.algorithm, gain, text));
         }
     }
-    best.into_iter().map(|(.., text)| text).collect()
+    let caveat = best.iter().find_map(|known| routed.caveat(known.0)).map(str::to_owned);
+    best.into_iter().map(|(.., text)| text).chain(caveat).collect()
 }
 
 /// Adds the busiest links to `document`, and returns them as JSON.

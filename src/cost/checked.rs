@@ -9,6 +9,7 @@ use crate::topology::Topology;
 
 #[derive(Deserialize)]
 struct File {
+    sharp: String,
     checked: Vec<Checked>,
 }
 
@@ -24,6 +25,11 @@ struct Checked {
 }
 
 static CHECKED: LazyLock<File> = LazyLock::new(|| embedded(include_str!("../catalog/data/checked.toml")));
+
+/// The same for reductions in the fabric, whatever the hardware.
+pub fn of_sharp() -> &'static str {
+    &CHECKED.sharp
+}
 
 pub fn sentence(topology: &Topology, technology: Option<Technology>, ranks: u32) -> String {
     let (gpu, board) = (topology.gpu(), topology.node().board);

@@ -6,8 +6,24 @@ use super::terms::{Limit, Terms};
 use super::{Library, Protocol, Routed, checked, nccl};
 use crate::catalog::{ConstantId, Constants, Interval, constant};
 use crate::collective::{Algorithm, Schedule};
+use crate::names::named_enum;
 use crate::topology::{FabricKind, LinkId, LinkKind, Routing};
 use crate::units::{Bytes, Rate, Time};
+
+named_enum! {
+    /// Sizes at which the model errs alike. Medium ones are the hardest, as protocols change there.
+    pub enum Band: "band" { Small = "small", Medium = "medium", Large = "large" }
+}
+
+impl Band {
+    pub fn of(bytes: Bytes) -> Self {
+        match bytes.0 {
+            ..0x1_0000 => Self::Small,
+            0x1_0000..=0x800_0000 => Self::Medium,
+            _ => Self::Large,
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Estimate {
@@ -62,6 +78,8 @@ impl Routed {
         let scatter = self.scatter(bytes).map_or(0.0, |id| constants.get(id));
         let skew = constants.get(constant("comm.skew", &[]));
         let (time, algbw) = (terms.total(), bytes / terms.total());
+        let mut interval = Interval::skewed(time, constants.log_variance(&slopes) + scatter * scatter, skew);
+        interval.low = interval.low.max(Time(self.seconds_at_line_rate(bytes).min(time.0)));
         Estimate {
             bytes,
             ranks: self.ranks(),
@@ -70,12 +88,25 @@ impl Routed {
             channels: chosen.timing.as_ref().map(|timing| timing.channels(bytes.as_f64())),
             time,
             p99: self.is_noisy().then(|| self.p99(bytes, constants)),
-            interval: Interval::skewed(time, constants.log_variance(&slopes) + scatter * scatter, skew),
+            interval,
             terms,
             bottleneck: self.bottleneck(&terms),
             algbw,
             busbw: algbw * self.op.bus_factor(self.ranks()),
         }
+    }
+
+    /// The least that the links allow, whichever algorithm the library really picks.
+    fn seconds_at_line_rate(&self, bytes: Bytes) -> f64 {
+        let on_links = |candidate: &Candidate| {
+            let busiest = |stage: &StageLoads| {
+                let slowest = stage.worst.iter().map(|load| load.seconds_per_byte).fold(0.0, f64::max);
+                slowest * f64::from(stage.repeats)
+            };
+            self.stages(candidate.algorithm).iter().map(busiest).sum::<f64>() * bytes.as_f64()
+        };
+        let enabled = self.candidates.iter().filter(|candidate| candidate.enabled);
+        enabled.map(on_links).fold(f64::INFINITY, f64::min)
     }
 
     /// The algorithm and protocol that run at this size.
@@ -92,11 +123,7 @@ impl Routed {
             2..=32 => "cluster",
             _ => "large-cluster",
         };
-        let band = match bytes.0 {
-            ..0x1_0000 => "small",
-            0x1_0000..=0x800_0000 => "medium",
-            _ => "large",
-        };
+        let band = Band::of(bytes);
         match self.context.settings.library {
             Library::Ideal => None,
             Library::Nccl => Some(constant("comm.scatter", &[&format!("{scale}-{band}")])),
@@ -215,11 +242,21 @@ impl Routed {
             .then(|| "routing and background have no effect on a job that does not use the fabric".to_owned())
     }
 
+    /// What is less certain about `algorithm` than about the others.
+    pub fn caveat(&self, algorithm: Algorithm) -> Option<&'static str> {
+        nccl::uses_collnet(algorithm, self.placed.site()).then(checked::of_sharp)
+    }
+
     /// How near this case is to what has been checked against measurements, in a sentence.
     pub fn checked(&self) -> String {
         let technology = self.context.technology.filter(|_| self.uses_network());
         match self.context.settings.library {
-            Library::Nccl => checked::sentence(&self.context.network.topology, technology, self.ranks()),
+            Library::Nccl => {
+                let hardware = checked::sentence(&self.context.network.topology, technology, self.ranks());
+                let mut enabled = self.candidates.iter().filter(|candidate| candidate.enabled);
+                let sharp = enabled.find_map(|candidate| self.caveat(candidate.algorithm));
+                sharp.map_or(hardware.clone(), |sharp| format!("{hardware} {sharp}"))
+            }
             Library::Ideal => {
                 "The ideal library is a bound, not a forecast: real software is slower.".to_owned()
             }

@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-pub use estimate::{Alternative, Estimate};
+pub use estimate::{Alternative, Band, Estimate};
 pub use nccl::{Env, Protocol};
 pub use route::{Hop, Path, StageLoads};
 pub use routed::Routed;

@@ -112,7 +112,7 @@ impl MpiConstants {
         let remote = stage.chain.network_hops();
         let software = f64::from(remote) * constants.get(self.net_message)
             + f64::from(stage.chain.hops() - remote) * constants.get(self.local_message)
-            + f64::from(stage.remote_peers.saturating_sub(1)) * constants.get(self.extra_peer);
+            + f64::from(stage.peers.saturating_sub(1)) * constants.get(self.extra_peer);
         stage.chain.wire + Time(software)
     }
 

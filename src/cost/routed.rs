@@ -6,7 +6,7 @@ use super::candidates::{Candidate, candidates};
 use super::contention::Contention;
 use super::route::{self, Site, StageLoads};
 use super::terms::{self, Terms};
-use super::{Context, Groups, Library, mpi};
+use super::{Context, Groups, Library, mpi, nccl};
 use crate::catalog::Constants;
 use crate::collective::{Algorithm, Lanes, Op, Pacing, Schedule};
 use crate::error::Result;
@@ -101,12 +101,9 @@ impl Routed {
 
     /// A communicator that cannot get its SHARP trees goes without.
     fn drop_crowded_sharp(&mut self) {
-        let uses_sharp =
-            |algorithm| matches!(algorithm, Algorithm::Sharp | Algorithm::CollnetChain | Algorithm::Nvls);
         let is_crowded = |candidate: &Candidate| {
             candidate.enabled
-                && uses_sharp(candidate.algorithm)
-                && self.placed.site().layout.islands.len() > 1
+                && nccl::uses_collnet(candidate.algorithm, self.placed.site())
                 && self
                     .stages(candidate.algorithm)
                     .iter()

@@ -34,12 +34,12 @@ timing_constants! {
         nvlink_hop, pcie_hop, ll128_hop, simple_hop, nvls_hop, nvls_peer, local_peer, remote_peer,
         nvlink_efficiency, nvls_efficiency, p2p_efficiency, pcie_efficiency, root_efficiency,
         duplex_efficiency, socket_efficiency,
-        channel_rate, ll_share, ll128_share, switch_channel_rate, peer_channel_rate, net_channel_rate,
+        channel_rate, ll_share, ll128_share, p2p_share, switch_channel_rate, peer_channel_rate, net_channel_rate,
         nvls_net_rate,
-        ring_fill, chain_fill, tree_fill, net_tree_fill, switch_fill, chain_wait, ring_overlap, ramp,
+        ring_fill, chain_fill, tree_fill, net_tree_fill, switch_fill, chain_wait, ring_overlap, simple_overlap, ramp,
     }
     by fabric {
-        net_hop, ll128_net_hop, simple_net_hop, p2p_net_hop, staged_hop, sharp_hop, rendezvous,
+        net_hop, ll128_net_hop, simple_net_hop, p2p_net_hop, staged_hop, sharp_hop, rendezvous, step_share,
         net_efficiency, sharp_efficiency, exchange_efficiency, shared_nic_efficiency,
         net_ll_rate, socket_rate,
     }

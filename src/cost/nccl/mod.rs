@@ -3,6 +3,7 @@
 
 mod constants;
 mod env;
+mod pieces;
 mod timing;
 mod tuner;
 
@@ -69,7 +70,7 @@ pub fn implements(op: Op, algorithm: Algorithm, site: &Site) -> bool {
 }
 
 /// Whether an algorithm needs `NCCL_COLLNET_ENABLE=1`.
-fn uses_collnet(algorithm: Algorithm, site: &Site) -> bool {
+pub fn uses_collnet(algorithm: Algorithm, site: &Site) -> bool {
     matches!(algorithm, Algorithm::Sharp | Algorithm::CollnetChain)
         || (algorithm == Algorithm::Nvls && site.layout.islands.len() > 1)
 }

@@ -2,6 +2,7 @@
 
 use super::constants::TimingConstants;
 use super::env::{Env, Protocol};
+use super::pieces::{PIECES, SendChannels};
 use super::tuner::Tuner;
 use crate::catalog::{ConstantId, Constants, Technology};
 use crate::collective::{Algorithm, Op};
@@ -11,22 +12,7 @@ use crate::cost::terms::{Limit, Pace, Terms};
 use crate::topology::LinkKind;
 use crate::units::Time;
 
-const KIB: f64 = 1024.0;
-/// By protocol: the share of the wire that is payload, the least bytes worth a channel, and the
-/// most that a channel moves in one piece (NCCL's `device.h` and `enqueue.cc`).
-const PAYLOAD: [f64; 3] = [0.5, 120.0 / 128.0, 1.0];
-const BYTES_PER_CHANNEL: [f64; 3] = [4.0 * KIB, 5.0 * KIB, 32.0 * KIB];
-const LARGEST_PIECE: [f64; 3] = [32.0 * KIB, 562.5 * KIB, 512.0 * KIB];
-/// The range in which NCCL shrinks pieces to keep a pipeline full: LL128 trees, and each head's
-/// piece where a switch adds.
-const SMALLEST_LL128_PIECE: f64 = 32.0 * KIB;
-const SWITCH_PIECE: (f64, f64) = (16.0 * KIB, 128.0 * KIB);
-/// Slingshot sends messages from this size on by rendezvous (`FI_CXI_RDZV_THRESHOLD`).
-const EAGER_LIMIT: f64 = 16.0 * KIB;
-/// Peers whose sends and receives share one launch of a channel.
-const PEERS_PER_BATCH: u32 = 8;
-/// A network peer gets a channel for each this many bytes per second of NIC.
-const NIC_RATE_PER_PEER_CHANNEL: f64 = 14e9;
+const CHANNELS: Limit = Limit::Other("the GPU's channels");
 
 /// How a kernel moves its pieces.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,7 +41,7 @@ pub struct Timing {
     /// Ranks that one process might drive: all, if they are on one node.
     driven_together: u32,
     most_channels: u32,
-    channels_per_peer: u32,
+    sends: SendChannels,
 }
 
 impl Timing {
@@ -82,10 +68,6 @@ impl Timing {
             Algorithm::Sharp | Algorithm::CollnetChain => tuner.channels + tuner.channels / 2,
             _ => tuner.channels,
         };
-        // A peer's channels are halved until all peers fit one batch.
-        let wanted =
-            (wiring.nic_bandwidth / f64::from(wiring.heads) / NIC_RATE_PER_PEER_CHANNEL).ceil() as u32;
-        let room = (tuner.channels.next_power_of_two() / ranks.div_ceil(PEERS_PER_BATCH)).max(1);
         Self {
             op,
             algorithm,
@@ -97,22 +79,23 @@ impl Timing {
             shares_nics: wiring.shares_nics,
             driven_together: if ranks == local_ranks && wiring.is_one_node { ranks } else { 1 },
             most_channels: channels.min(env.max_channels.unwrap_or(channels)),
-            channels_per_peer: env
-                .channels_per_net_peer
-                .unwrap_or(wanted.max(2))
-                .next_power_of_two()
-                .min(1 << room.ilog2()),
+            sends: SendChannels::new(tuner.channels, site, env),
         }
     }
 
     /// Small messages use fewer channels.
     pub fn channels(&self, bytes: f64) -> u32 {
-        if matches!(self.kernel, Kernel::Switch | Kernel::PointToPoint) {
-            return self.most_channels;
+        match self.kernel {
+            Kernel::Switch => return self.most_channels,
+            Kernel::PointToPoint => {
+                let peers = if self.op == Op::SendRecv { 1 } else { self.ranks };
+                return (self.sends.for_send(bytes / f64::from(peers)) * peers).min(self.sends.total);
+            }
+            _ => {}
         }
         let per_rank =
             if self.algorithm == Algorithm::Ring && self.protocol == Protocol::Ll { self.ranks } else { 1 };
-        ((bytes / BYTES_PER_CHANNEL[self.protocol as usize] / f64::from(per_rank)) as u32)
+        ((bytes / PIECES.least_per_channel[self.protocol as usize].as_f64() / f64::from(per_rank)) as u32)
             .clamp(1, self.most_channels)
     }
 
@@ -166,30 +149,39 @@ impl Call<'_> {
     }
 
     fn payload(&self) -> f64 {
-        PAYLOAD[self.timing.protocol as usize]
+        PIECES.payload[self.timing.protocol as usize]
     }
 
     fn add(&self, stage: &StageLoads, terms: &mut Terms) {
-        let (repeats, pace) = (f64::from(stage.repeats), self.pace(stage));
-        let transfer = terms.limited(pace, self.bytes * repeats * self.contention.sharp_turns(stage)).0;
+        let repeats = f64::from(stage.repeats);
+        let links = self.link_pace(stage);
+        let (pace, bytes) =
+            (self.pace(stage, links), self.bytes * repeats * self.contention.sharp_turns(stage));
+        let transfer = terms.limited(pace, bytes).0;
         let (latency, fill) = (self.latency(stage) * repeats, self.fill(stage, pace) * repeats);
-        // Every link of a ring is busy from the first step, so waiting and sending overlap.
-        let exposed = if self.timing.kernel == Kernel::Ring {
-            let power = self.get(self.ids.ring_overlap);
-            (((latency + fill).powf(power) + transfer.powf(power)).powf(power.recip()) - transfer).max(0.0)
-                / (latency + fill)
-        } else {
-            1.0
-        };
-        let ramp = if self.timing.protocol == Protocol::Simple {
-            (self.get(self.ids.ramp) * transfer * repeats).sqrt()
-        } else {
-            0.0
-        };
+        let is_simple = self.timing.protocol == Protocol::Simple;
+        let exposed = self.overlap(stage).map_or(1.0, |power| {
+            let both = ((latency + fill).powf(power) + transfer.powf(power)).powf(power.recip());
+            (both - transfer).max(0.0) / (latency + fill)
+        });
+        // Links idle between Simple's pieces, which costs nothing while something else is slower.
+        let on_links = links.seconds_per_byte * bytes;
+        let ramp = if is_simple { (self.get(self.ids.ramp) * on_links * repeats).sqrt() } else { 0.0 };
         terms.launch += Time(self.launch() * repeats);
         terms.latency += Time(latency * exposed);
         terms.transfer += Time(transfer);
-        terms.fill += Time(fill * exposed + ramp);
+        terms.fill += Time(fill * exposed + (on_links + ramp - transfer).max(0.0));
+    }
+
+    /// Every link of a ring is busy from the first step, so waiting and sending overlap, by this
+    /// power. Measured LL128 rings across nodes show no such overlap.
+    fn overlap(&self, stage: &StageLoads) -> Option<f64> {
+        match self.timing.protocol {
+            _ if self.timing.kernel != Kernel::Ring => None,
+            Protocol::Ll128 if stage.remote_peers > 0 => None,
+            Protocol::Simple => Some(self.get(self.ids.simple_overlap)),
+            _ => Some(self.get(self.ids.ring_overlap)),
+        }
     }
 
     fn launch(&self) -> f64 {
@@ -211,14 +203,6 @@ impl Call<'_> {
             + self.each(chain.count(Hop::NvSwitch), ids.nvls_hop)
             + self.each(chain.count(Hop::NvSwitch) * timing.local_ranks, ids.nvls_peer)
             + self.each(chain.count(Hop::Sharp), ids.sharp_hop);
-        let by_protocol = match (timing.kernel, timing.protocol) {
-            (Kernel::PointToPoint, _) => {
-                self.each(local, ids.simple_hop) + self.each(remote, ids.p2p_net_hop)
-            }
-            (_, Protocol::Ll) => 0.0,
-            (_, Protocol::Ll128) => self.each(local, ids.ll128_hop) + self.each(remote, ids.ll128_net_hop),
-            (_, Protocol::Simple) => self.each(local, ids.simple_hop) + self.each(remote, ids.simple_net_hop),
-        };
         let by_peer = match (timing.algorithm, timing.op) {
             (Algorithm::Pat, _) => self.each(timing.ranks - 1, ids.remote_peer),
             (Algorithm::Direct, op) if op != Op::SendRecv => {
@@ -227,15 +211,49 @@ impl Call<'_> {
             }
             _ => 0.0,
         };
+        let fences = self.each(local * self.fences(stage), ids.simple_hop)
+            + self.each(if timing.protocol == Protocol::Ll128 { local } else { 0 }, ids.ll128_hop);
+        let flush = if remote > 0 { self.flush(stage) } else { 0.0 };
+        let whole = (chain.wire + self.contention.delay(stage)).0
+            + by_hop
+            + by_peer
+            + fences
+            + flush * f64::from(remote);
+        match timing.kernel {
+            // Every step of a ring passes each proxy thread, however few of its hops are remote.
+            Kernel::Ring if remote > 0 => whole.max(self.each(chain.hops(), ids.step_share) * flush),
+            _ => whole * self.waited_for(stage),
+        }
+    }
+
+    /// The memory fences in one step inside a node. Only Simple has any.
+    fn fences(&self, stage: &StageLoads) -> u32 {
+        match self.timing.kernel {
+            _ if self.timing.protocol != Protocol::Simple => 0,
+            Kernel::PointToPoint => u32::from(!self.timing.sends.is_ll(stage.largest_flow * self.bytes)),
+            Kernel::Ring => PIECES.ring_slices,
+            _ => 1,
+        }
+    }
+
+    /// What the protocol adds to one step over the network.
+    fn flush(&self, stage: &StageLoads) -> f64 {
+        let ids = self.ids;
+        let own = match (self.timing.kernel, self.timing.protocol) {
+            (Kernel::PointToPoint, _) => return self.get(ids.p2p_net_hop),
+            (_, Protocol::Ll) => 0.0,
+            (_, Protocol::Ll128) => self.get(ids.ll128_net_hop),
+            (_, Protocol::Simple) => self.get(ids.simple_net_hop),
+        };
         let is_rendezvous = ids.technology == Some(Technology::Slingshot)
-            && timing.kernel != Kernel::PointToPoint
-            && self.piece(stage) / self.payload() >= EAGER_LIMIT;
-        let handshakes = self.each(if is_rendezvous { remote } else { 0 }, ids.rendezvous);
-        let whole =
-            (chain.wire + self.contention.delay(stage)).0 + by_hop + by_protocol + by_peer + handshakes;
-        // A root starts its next call without waiting for the far end of the chain.
-        let is_long_chain = timing.kernel == Kernel::Chain && chain.hops() > 1;
-        whole * if is_long_chain { self.get(ids.chain_wait) } else { 1.0 }
+            && self.piece(stage) / self.payload() >= PIECES.eager_limit.as_f64();
+        own + self.each(u32::from(is_rendezvous), ids.rendezvous)
+    }
+
+    /// The share of a chain that the mean rank waits for: a root starts its next call at once.
+    fn waited_for(&self, stage: &StageLoads) -> f64 {
+        let is_long_chain = self.timing.kernel == Kernel::Chain && stage.chain.hops() > 1;
+        if is_long_chain { self.get(self.ids.chain_wait) } else { 1.0 }
     }
 
     /// What one channel's thread block moves in a second.
@@ -278,30 +296,36 @@ impl Call<'_> {
             }
     }
 
-    fn pace(&self, stage: &StageLoads) -> Pace {
-        const CHANNELS: Limit = Limit::Other("the GPU's channels");
-        let (ids, timing) = (self.ids, self.timing);
-        let mut pace = Pace::of_links(stage, self.contention, |kind| self.efficiency(kind, stage));
-        if let Some(duplex) = stage.duplex {
-            pace = pace.or_slower(
-                duplex.seconds_per_byte / (self.payload() * self.get(ids.duplex_efficiency)),
-                Limit::Link(duplex),
-            );
-        }
+    fn link_pace(&self, stage: &StageLoads) -> Pace {
+        let pace = Pace::of_links(stage, self.contention, |kind| self.efficiency(kind, stage));
+        stage.duplex.map_or(pace, |duplex| {
+            let reached = self.payload() * self.get(self.ids.duplex_efficiency);
+            pace.or_slower(duplex.seconds_per_byte / reached, Limit::Link(duplex))
+        })
+    }
+
+    /// The slowest of `links`, the channels to one peer, and those to all.
+    fn send_pace(&self, stage: &StageLoads, links: Pace) -> Pace {
+        let (ids, sends) = (self.ids, &self.timing.sends);
+        let (flow, sent, rate) = if stage.remote_peers == 0 {
+            (stage.largest_flow, stage.sent, self.channel_rate() * self.get(ids.p2p_share))
+        } else {
+            let is_tcp = ids.technology == Some(Technology::Tcp);
+            let flow = stage.largest_remote_flow;
+            let rate = self.get(if is_tcp { ids.socket_rate } else { ids.peer_channel_rate });
+            (flow, flow * f64::from(stage.remote_peers), rate)
+        };
+        let to_peer = f64::from(sends.for_send(flow * self.bytes));
+        links
+            .or_slower(flow / (to_peer * rate), Limit::Other("the channels to a peer"))
+            .or_slower(sent / (f64::from(sends.total) * rate), CHANNELS)
+    }
+
+    /// The slowest of `links` and the channels.
+    fn pace(&self, stage: &StageLoads, links: Pace) -> Pace {
+        let (ids, timing, mut pace) = (self.ids, self.timing, links);
         if timing.kernel == Kernel::PointToPoint {
-            if stage.largest_remote_flow == 0.0 {
-                return pace.or_slower(stage.sent / (self.channels * self.channel_rate()), CHANNELS);
-            }
-            let rate = self.get(if ids.technology == Some(Technology::Tcp) {
-                ids.socket_rate
-            } else {
-                ids.peer_channel_rate
-            });
-            let per_peer = stage.largest_remote_flow / (rate * f64::from(timing.channels_per_peer));
-            let to_all = stage.largest_remote_flow * f64::from(stage.remote_peers) / (rate * self.channels);
-            return pace
-                .or_slower(per_peer, Limit::Other("the channels to a peer"))
-                .or_slower(to_all, CHANNELS);
+            return self.send_pace(stage, links);
         }
         if stage.sent_remotely > 0.0 {
             pace = pace.or_slower(
@@ -321,16 +345,18 @@ impl Call<'_> {
     /// What one channel moves in one step.
     fn piece(&self, stage: &StageLoads) -> f64 {
         let (timing, per_channel) = (self.timing, self.bytes / self.channels);
-        let largest = LARGEST_PIECE[timing.protocol as usize];
+        let largest = PIECES.largest_piece[timing.protocol as usize].as_f64();
         match (timing.kernel, timing.protocol) {
             (Kernel::Ring, _) => (per_channel / f64::from(timing.ranks)).min(largest),
             (Kernel::Switch, _) => {
                 let heads = f64::from(timing.heads);
-                (per_channel / heads / 4.0).clamp(SWITCH_PIECE.0, SWITCH_PIECE.1).min(per_channel / heads)
+                (per_channel / heads / 4.0)
+                    .clamp(PIECES.switch_piece[0].as_f64(), PIECES.switch_piece[1].as_f64())
+                    .min(per_channel / heads)
                     * heads
             }
             (_, Protocol::Ll128) => (per_channel / f64::from(2 * stage.chain.hops()))
-                .clamp(SMALLEST_LL128_PIECE, largest)
+                .clamp(PIECES.smallest_ll128_piece.as_f64(), largest)
                 .min(per_channel),
             _ => per_channel.min(largest),
         }
@@ -351,7 +377,10 @@ impl Call<'_> {
             Kernel::Ring => {
                 in_node(ids.ring_fill) + self.each(remote, ids.ring_fill) * on_network / stage.sent
             }
-            Kernel::Chain => in_node(ids.chain_fill) + self.each(remote, ids.net_tree_fill) * on_network,
+            Kernel::Chain => {
+                self.waited_for(stage)
+                    * (in_node(ids.chain_fill) + self.each(remote, ids.net_tree_fill) * on_network)
+            }
             Kernel::Tree => in_node(ids.tree_fill) + self.each(remote, ids.net_tree_fill) * on_network,
             Kernel::Switch => self.each(remote, ids.switch_fill) * on_network,
         }

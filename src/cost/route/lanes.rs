@@ -38,7 +38,7 @@ pub struct Wiring {
 #[derive(Clone, Debug)]
 pub struct Site {
     pub layout: Layout,
-    /// Of the first island.
+    /// Of the first island, or of one as large with fewer lanes: the weakest sets the channels.
     pub wiring: Wiring,
     /// Whether every island is switched.
     pub switched: bool,
@@ -50,7 +50,7 @@ impl Network {
         let mut wirings: FxHashMap<Vec<(u32, u32, bool)>, Wiring> = FxHashMap::default();
         let mut sites: Vec<(Site, Vec<usize>)> = Vec::new();
         for (index, seats) in groups.iter().enumerate() {
-            let (mut first, mut switched) = (None, true);
+            let (mut weakest, mut switched) = (None::<(usize, Wiring)>, true);
             let mut island = |ranks: Vec<u32>| {
                 let members: Vec<Seat> = ranks.iter().map(|&rank| seats[rank as usize]).collect();
                 let shape = members
@@ -61,7 +61,12 @@ impl Network {
                     .entry(shape)
                     .or_insert_with(|| Search { network: self, members: &members }.wiring());
                 switched &= wiring.switched;
-                first.get_or_insert_with(|| wiring.clone());
+                let is_weaker = |(size, known): &(usize, Wiring)| {
+                    *size == ranks.len() && wiring.lanes.through.len() < known.lanes.through.len()
+                };
+                if weakest.as_ref().is_none_or(is_weaker) {
+                    weakest = Some((ranks.len(), wiring.clone()));
+                }
                 Island { ranks, lanes: wiring.lanes.clone() }
             };
             let layout = Layout {
@@ -70,10 +75,10 @@ impl Network {
             };
             match (
                 sites.iter_mut().find(|(site, _)| site.layout == layout && site.switched == switched),
-                first,
+                weakest,
             ) {
                 (Some((_, same)), _) => same.push(index),
-                (None, Some(wiring)) => sites.push((Site { layout, wiring, switched }, vec![index])),
+                (None, Some((_, wiring))) => sites.push((Site { layout, wiring, switched }, vec![index])),
                 (None, None) => {}
             }
         }

@@ -40,8 +40,12 @@ pub struct StageLoads {
     pub fan_out: u32,
     /// The most that one rank sends to ranks of its own node.
     pub sent_locally: f64,
-    /// The largest flow from one rank to another over the network, as a share of the message.
+    /// The largest flow from one rank to another, as a share of the message.
+    pub largest_flow: f64,
+    /// The same over the network.
     pub largest_remote_flow: f64,
+    /// The most ranks that one rank sends to at once, in an exchange or a list of messages.
+    pub peers: u32,
     /// The most ranks on other islands that one rank sends to at once.
     pub remote_peers: u32,
     /// Whether receivers add.
@@ -230,6 +234,7 @@ impl Group<'_, '_> {
     fn send(&mut self, from: Rank, to: Rank, nic: Option<u32>, share: f64) -> Chain {
         let hop = self.traffic.send(self.seats[from as usize], self.seats[to as usize], nic, share);
         self.sent[from as usize].all += share;
+        self.stage.largest_flow = self.stage.largest_flow.max(share);
         if self.seats[from as usize].node == self.seats[to as usize].node {
             self.sent[from as usize].locally += share;
         }
@@ -305,6 +310,7 @@ impl Group<'_, '_> {
                 slowest = slowest.longer(hop);
             }
             self.stage.remote_peers = self.stage.remote_peers.max(peers);
+            self.stage.peers = self.stage.peers.max(own.chunk_by(|a, b| a.to == b.to).count() as u32);
         }
         slowest
     }
@@ -366,11 +372,13 @@ impl Group<'_, '_> {
         }
         let home = self.network.island(members[members.len() - 1].seat);
         let remote = members.iter().filter(|member| self.network.island(member.seat) != home).count() as u32;
+        let most = |weight: fn(&Member) -> f64| members.iter().map(weight).fold(0.0, f64::max);
+        let largest = most(|member| member.sends) * most(|member| member.receives);
+        self.stage.largest_flow = self.stage.largest_flow.max(largest);
+        self.stage.peers = self.stage.peers.max(members.len() as u32 - 1);
         if remote > 0 {
-            let most = |weight: fn(&Member) -> f64| members.iter().map(weight).fold(0.0, f64::max);
             self.stage.remote_peers = self.stage.remote_peers.max(remote);
-            self.stage.largest_remote_flow =
-                self.stage.largest_remote_flow.max(most(|m| m.sends) * most(|m| m.receives));
+            self.stage.largest_remote_flow = self.stage.largest_remote_flow.max(largest);
         }
         self.traffic.exchange(&members)
     }

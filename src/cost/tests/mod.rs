@@ -4,6 +4,7 @@ mod closed_forms;
 mod fabrics;
 mod faults;
 mod literal;
+mod nccl;
 mod properties;
 
 use std::sync::Arc;
