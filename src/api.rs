@@ -162,7 +162,7 @@ impl Cluster {
             algbw: estimate.algbw,
             busbw: estimate.busbw,
             bottleneck: estimate.bottleneck,
-            notes: [self.calibration_warnings(), routed.notes(), vec![routed.checked()]].concat(),
+            notes: [self.calibration_warnings(), routed.notes(), routed.checked()].concat(),
         })
     }
 

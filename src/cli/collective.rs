@@ -188,7 +188,7 @@ pub fn run(args: &Args) -> Result<Output> {
         "topology": engine.topology().name(), "op": args.op, "library": engine.settings().library,
         "nodes": job.nodes, "gpus_per_node": job.gpus_per_node,
         "results": estimates.iter().map(estimate_json).collect::<Vec<_>>(),
-        "advice": advice, "checked": routed.checked(), "notes": routed.notes(),
+        "advice": advice, "checked": routed.checked().join(" "), "notes": routed.notes(),
     });
     if args.hotspots {
         json["hotspots"] = hotspots(&routed, largest, constants, &mut document);
@@ -196,7 +196,7 @@ pub fn run(args: &Args) -> Result<Output> {
     if args.explain {
         json["working"] = working(&routed, engine.topology(), largest, constants, &mut document);
     }
-    document.assumption(routed.checked());
+    routed.checked().into_iter().fold(&mut document, Document::assumption);
     let output = Output::new(json, document).warnings(doubts).notes(routed.notes()).export(&args.export);
     Ok(if args.nccl_tests {
         output.raw(nccl_tests_layout(&title(&engine, args.op, job), args.op, &estimates))

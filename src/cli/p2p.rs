@@ -209,7 +209,7 @@ pub fn run(args: &Args) -> Result<Output> {
     let (lines, results): (Vec<_>, Vec<_>) = priced.lines().into_iter().unzip();
     lines.into_iter().for_each(|line| _ = table.row(line));
     let paths = priced.paths(document.table(table));
-    priced.ways.iter().for_each(|way| _ = document.assumption(way.routed.checked()));
+    priced.ways.iter().flat_map(|way| way.routed.checked()).fold(&mut document, Document::assumption);
     let [from, to] = &priced.ends;
     let json = json!({"topology": priced.topology.name(), "from": from, "to": to, "results": results, "paths": paths});
     Ok(Output::new(json, document).warnings(&priced.warnings).notes(priced.notes()).export(&args.export))

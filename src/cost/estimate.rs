@@ -247,20 +247,22 @@ impl Routed {
         nccl::uses_collnet(algorithm, self.placed.site()).then(checked::of_sharp)
     }
 
-    /// How near this case is to what has been checked against measurements, in a sentence.
-    pub fn checked(&self) -> String {
+    /// How near this case is to what has been checked against measurements, a sentence for each doubt.
+    pub fn checked(&self) -> Vec<String> {
         let technology = self.context.technology.filter(|_| self.uses_network());
         match self.context.settings.library {
             Library::Nccl => {
                 let hardware = checked::sentence(&self.context.network.topology, technology, self.ranks());
                 let mut enabled = self.candidates.iter().filter(|candidate| candidate.enabled);
                 let sharp = enabled.find_map(|candidate| self.caveat(candidate.algorithm));
-                sharp.map_or(hardware.clone(), |sharp| format!("{hardware} {sharp}"))
+                [hardware].into_iter().chain(sharp.map(str::to_owned)).collect()
             }
             Library::Ideal => {
-                "The ideal library is a bound, not a forecast: real software is slower.".to_owned()
+                vec!["The ideal library is a bound, not a forecast: real software is slower.".to_owned()]
             }
-            _ => "MPI's constants come from published latencies; no MPI sweep has been checked.".to_owned(),
+            _ => vec![
+                "MPI's constants come from published latencies; no MPI sweep has been checked.".to_owned(),
+            ],
         }
     }
 }

@@ -48,7 +48,7 @@ pub fn study(study: &Study, context: &Context<'_>) -> Result<Findings> {
     tabulate(&results, &mut document);
     document.list(results.gaps());
     last.running()
-        .map(|(_, outcome)| outcome.call.routed.checked())
+        .flat_map(|(_, outcome)| outcome.call.routed.checked())
         .fold(&mut document, Document::assumption);
     Ok(Findings {
         answer: Some(answer(&sizes, &names)),
