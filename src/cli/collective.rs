@@ -296,14 +296,14 @@ pub fn hotspots(routed: &Routed, bytes: Bytes, constants: &Constants, document: 
     let mut json = Vec::new();
     for spot in routed.hotspots(bytes, constants) {
         table.row(cells![
-            spot.kind.name(),
+            spot.tier,
             &spot.link,
             Cell::percent(spot.utilisation),
             Cell::percent(spot.mean_utilisation),
             spot.links_used
         ]);
         json.push(json!({
-            "tier": spot.kind, "link": spot.link, "utilisation": spot.utilisation,
+            "tier": spot.tier, "link": spot.link, "utilisation": spot.utilisation,
             "mean_utilisation": spot.mean_utilisation, "links_used": spot.links_used,
         }));
     }

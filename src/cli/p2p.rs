@@ -161,15 +161,10 @@ impl Priced {
                 (Table::new(["Link", "Tier", "Rate", "Latency", "Spread over"]), Vec::new());
             for &(id, ways) in &alike[0].path.links {
                 let (name, link) = (topology.link_name(id), topology.graph()[id]);
-                table.row(cells![
-                    &name,
-                    link.kind.name(),
-                    link.bandwidth,
-                    link.latency,
-                    (ways > 1).then_some(ways)
-                ]);
+                let tier = topology.tier_name(link.kind);
+                table.row(cells![&name, tier, link.bandwidth, link.latency, (ways > 1).then_some(ways)]);
                 links.push(json!({
-                    "link": name, "tier": link.kind, "bandwidth_gb_s": link.bandwidth.gb_s(),
+                    "link": name, "tier": tier, "bandwidth_gb_s": link.bandwidth.gb_s(),
                     "latency_us": link.latency.us(), "spread_over": ways,
                 }));
             }

@@ -60,7 +60,7 @@ pub struct Alternative {
 /// The busiest link of one kind.
 #[derive(Clone, Debug)]
 pub struct Hotspot {
-    pub kind: LinkKind,
+    pub tier: &'static str,
     pub link: String,
     /// The share of its nominal rate that the link carries, over the whole call.
     pub utilisation: f64,
@@ -139,7 +139,8 @@ impl Routed {
                 (if terms.launch > terms.latency { "launch" } else { "latency" }).to_owned()
             }
             Limit::Link(load) => {
-                format!("{} {}", load.kind, self.context.network.topology.link_name(load.link))
+                let topology = &self.context.network.topology;
+                format!("{} {}", topology.tier_name(load.kind), topology.link_name(load.link))
             }
             Limit::Other(what) => what.to_owned(),
             Limit::Nothing => "none".to_owned(),
@@ -194,7 +195,7 @@ impl Routed {
                 .reduce(|best, next| if next.1 > best.1 * (1.0 + 1e-9) { next } else { best })?;
             let mean_utilisation = links.iter().map(|link| link.1).sum::<f64>() / links.len() as f64;
             Some(Hotspot {
-                kind,
+                tier: topology.tier_name(kind),
                 link: topology.link_name(link),
                 utilisation,
                 mean_utilisation,

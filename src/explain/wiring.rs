@@ -86,7 +86,7 @@ fn diagram(
     }
     let wire = |((kind, a, b), busiest)| Wire {
         ends: (a, b),
-        kind: describe(rates[&kind]),
+        kind: describe(topology.tier_name(kind), rates[&kind]),
         load: load.and(Some(busiest)),
     };
     Diagram { parts, wires: loads.into_iter().map(wire).collect() }
@@ -112,11 +112,11 @@ fn pile_up(units: impl Iterator<Item = Unit>, most: u32) -> (Vec<Part>, BTreeMap
     (parts, positions)
 }
 
-fn describe((slowest, fastest): (Link, Link)) -> String {
+fn describe(tier: &str, (slowest, fastest): (Link, Link)) -> String {
     if slowest.bandwidth == fastest.bandwidth {
-        format!("{}, {}", slowest.kind, slowest.bandwidth)
+        format!("{tier}, {}", slowest.bandwidth)
     } else {
-        format!("{}, {} to {}", slowest.kind, slowest.bandwidth, fastest.bandwidth)
+        format!("{tier}, {} to {}", slowest.bandwidth, fastest.bandwidth)
     }
 }
 

@@ -6,18 +6,20 @@ use super::amount::Amount;
 use crate::catalog::Constants;
 use crate::cost::{Alternative, Estimate, Hop, Routed, StageLoads, Terms};
 use crate::report::{Cell, Document, Table, cells};
-use crate::topology::{LinkId, Topology};
+use crate::topology::{LinkId, LinkKind, Topology};
 use crate::units::{Bytes, Time, significant};
 use crate::workload::{Cost, Step, StepEstimate};
 
-const HOPS: [(Hop, &str); 6] = [
-    (Hop::NvLink, "nvlink"),
-    (Hop::NvSwitch, "nvswitch"),
-    (Hop::Pcie, "pcie"),
-    (Hop::Network, "network"),
-    (Hop::Staged, "network via host"),
-    (Hop::Sharp, "sharp"),
-];
+fn hop_names(topology: &Topology) -> [(Hop, &'static str); 6] {
+    [
+        (Hop::NvLink, topology.tier_name(LinkKind::NvLink)),
+        (Hop::NvSwitch, "nvswitch"),
+        (Hop::Pcie, "pcie"),
+        (Hop::Network, "network"),
+        (Hop::Staged, "network via host"),
+        (Hop::Sharp, "sharp"),
+    ]
+}
 
 /// Neighbouring stages of one name, taken together.
 struct Stretch {
@@ -32,7 +34,7 @@ struct Stretch {
 }
 
 impl Stretch {
-    fn of(stages: &[StageLoads], bytes: Bytes) -> Self {
+    fn of(stages: &[StageLoads], topology: &Topology, bytes: Bytes) -> Self {
         let busiest = |stage: &StageLoads| {
             let load = stage.worst.iter().max_by(|a, b| a.seconds_per_byte.total_cmp(&b.seconds_per_byte))?;
             Some((load.link, load.seconds_per_byte * f64::from(stage.repeats) * bytes.as_f64()))
@@ -41,7 +43,11 @@ impl Stretch {
         let loads = || stages.iter().filter_map(busiest);
         Self {
             name: stages[0].name,
-            hops: HOPS.into_iter().map(|(hop, name)| (name, count(hop))).filter(|hops| hops.1 > 0).collect(),
+            hops: hop_names(topology)
+                .into_iter()
+                .map(|(hop, name)| (name, count(hop)))
+                .filter(|hops| hops.1 > 0)
+                .collect(),
             wire: stages.iter().map(|stage| stage.chain.wire * f64::from(stage.repeats)).sum(),
             link: loads().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(link, _)| link),
             transfer: loads().map(|(_, seconds)| Time(seconds)).sum(),
@@ -58,18 +64,23 @@ impl Stretch {
     }
 }
 
-fn stretches(routed: &Routed, bytes: Bytes) -> impl Iterator<Item = Stretch> {
-    routed.working(bytes).chunk_by(|a, b| a.name == b.name).map(move |stages| Stretch::of(stages, bytes))
+fn stretches(routed: &Routed, topology: &Topology, bytes: Bytes) -> impl Iterator<Item = Stretch> {
+    routed
+        .working(bytes)
+        .chunk_by(|a, b| a.name == b.name)
+        .map(move |stages| Stretch::of(stages, topology, bytes))
 }
 
 /// Each stage's hops and busiest link, at the links' nominal figures.
 pub(super) fn stages(routed: &Routed, topology: &Topology, bytes: Bytes) -> Table {
     let mut table =
         Table::new(["Stage", "Hops in a row", "Their latency", "Busiest link", "It carries", "At", "In"]);
-    for Stretch { name, hops, wire, link, transfer } in stretches(routed, bytes) {
+    for Stretch { name, hops, wire, link, transfer } in stretches(routed, topology, bytes) {
         let hops: Vec<String> = hops.iter().map(|(name, count)| format!("{count} {name}")).collect();
-        let (kind, rate) =
-            link.map(|link| topology.graph()[link]).map(|link| (link.kind.name(), link.bandwidth)).unzip();
+        let (kind, rate) = link
+            .map(|link| topology.graph()[link])
+            .map(|link| (topology.tier_name(link.kind), link.bandwidth))
+            .unzip();
         table.row(cells![
             name,
             hops.join(" + "),
@@ -104,7 +115,7 @@ pub fn working(
         "It runs as {}{protocol}{channels}. Its route, at the links' nominal rates:",
         estimate.algorithm
     ));
-    let nominal = stretches(routed, bytes).map(|stretch| stretch.transfer).sum();
+    let nominal = stretches(routed, topology, bytes).map(|stretch| stretch.transfer).sum();
     document.table(stages(routed, topology, bytes)).table(terms(&estimate, nominal));
     let alternatives = routed.alternatives(bytes, constants);
     if alternatives.len() > 1 {
@@ -112,7 +123,7 @@ pub fn working(
     }
     json!({
         "op": routed.op(), "bytes": bytes.0, "ranks": routed.ranks(),
-        "stages": stretches(routed, bytes).map(|stretch| stretch.json(topology)).collect::<Vec<_>>(),
+        "stages": stretches(routed, topology, bytes).map(|stretch| stretch.json(topology)).collect::<Vec<_>>(),
         "alternatives": alternatives.iter().map(alternative_json).collect::<Vec<_>>(),
     })
 }

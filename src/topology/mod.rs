@@ -264,6 +264,11 @@ impl Topology {
         }
     }
 
+    /// What this hardware's users call a kind of link.
+    pub fn tier_name(&self, kind: LinkKind) -> &'static str {
+        if kind == LinkKind::NvLink && self.gpu().family.is_amd() { "xgmi" } else { kind.name() }
+    }
+
     /// A name such as `node3.nic1 -> leaf1`.
     pub fn link_name(&self, id: LinkId) -> String {
         let link = &self.graph.raw_edges()[id.index()];

@@ -113,3 +113,10 @@ fn mistakes_in_a_file_name_the_line_and_the_fix() {
         sandbox.write("bad.toml", text).refuses("collective bad.toml --size 8", &phrases);
     }
 }
+
+#[test]
+fn links_between_amd_gpus_are_called_xgmi() {
+    let json = Sandbox::new().json("collective mi300x --op all-reduce --size 1GiB --explain --hotspots");
+    assert_eq!(json["results"][0]["bottleneck"], "xgmi gpu0 -> gpu1");
+    assert!(!json.to_string().contains("nvlink"), "{json}");
+}
