@@ -79,7 +79,13 @@ impl Routed {
         let skew = constants.get(constant("comm.skew", &[]));
         let (time, algbw) = (terms.total(), bytes / terms.total());
         let mut interval = Interval::skewed(time, constants.log_variance(&slopes) + scatter * scatter, skew);
-        interval.low = interval.low.max(Time(self.seconds_at_line_rate(bytes).min(time.0)));
+        // No run beats the links, whichever algorithm the library really picks. The others are
+        // routed only where that bound can matter.
+        if self.at_line_rate(chosen, bytes) > interval.low {
+            let enabled = self.candidates.iter().filter(|candidate| candidate.enabled);
+            let least = enabled.map(|candidate| self.at_line_rate(candidate, bytes).0).fold(time.0, f64::min);
+            interval.low = interval.low.max(Time(least));
+        }
         Estimate {
             bytes,
             ranks: self.ranks(),
@@ -96,17 +102,10 @@ impl Routed {
         }
     }
 
-    /// The least that the links allow, whichever algorithm the library really picks.
-    fn seconds_at_line_rate(&self, bytes: Bytes) -> f64 {
-        let on_links = |candidate: &Candidate| {
-            let busiest = |stage: &StageLoads| {
-                let slowest = stage.worst.iter().map(|load| load.seconds_per_byte).fold(0.0, f64::max);
-                slowest * f64::from(stage.repeats)
-            };
-            self.stages(candidate.algorithm).iter().map(busiest).sum::<f64>() * bytes.as_f64()
-        };
-        let enabled = self.candidates.iter().filter(|candidate| candidate.enabled);
-        enabled.map(on_links).fold(f64::INFINITY, f64::min)
+    /// The least that the links allow a candidate.
+    fn at_line_rate(&self, candidate: &Candidate, bytes: Bytes) -> Time {
+        let stages = self.stages(candidate.algorithm).iter();
+        stages.filter_map(|stage| stage.busiest(bytes)).map(|(_, time)| time).sum()
     }
 
     /// The algorithm and protocol that run at this size.

@@ -35,12 +35,8 @@ struct Stretch {
 
 impl Stretch {
     fn of(stages: &[StageLoads], topology: &Topology, bytes: Bytes) -> Self {
-        let busiest = |stage: &StageLoads| {
-            let load = stage.worst.iter().max_by(|a, b| a.seconds_per_byte.total_cmp(&b.seconds_per_byte))?;
-            Some((load.link, load.seconds_per_byte * f64::from(stage.repeats) * bytes.as_f64()))
-        };
         let count = |hop| stages.iter().map(|stage| stage.chain.count(hop) * stage.repeats).sum();
-        let loads = || stages.iter().filter_map(busiest);
+        let loads = || stages.iter().filter_map(|stage| stage.busiest(bytes));
         Self {
             name: stages[0].name,
             hops: hop_names(topology)
@@ -49,8 +45,8 @@ impl Stretch {
                 .filter(|hops| hops.1 > 0)
                 .collect(),
             wire: stages.iter().map(|stage| stage.chain.wire * f64::from(stage.repeats)).sum(),
-            link: loads().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(link, _)| link),
-            transfer: loads().map(|(_, seconds)| Time(seconds)).sum(),
+            link: loads().max_by(|a, b| a.1.0.total_cmp(&b.1.0)).map(|(link, _)| link),
+            transfer: loads().map(|(_, time)| time).sum(),
         }
     }
 

@@ -8,6 +8,7 @@ use super::network::Network;
 use super::traffic::{Chain, Member, Traffic};
 use crate::collective::{Endpoint, Flow, Pacing, Part, Pattern, Phase, Rank, Schedule, Switch, Transfer};
 use crate::topology::{LinkId, LinkKind, Seat, Topology, reverse};
+use crate::units::{Bytes, Time};
 
 /// The busiest link of one kind.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,6 +59,12 @@ impl StageLoads {
     /// Whether any of it passes from one switch of the fabric to another.
     pub fn leaves_a_leaf(&self) -> bool {
         self.worst.iter().any(|load| load.kind.is_between_switches())
+    }
+
+    /// The busiest link, and how long all repeats of a message of `bytes` take on it at its nominal rate.
+    pub fn busiest(&self, bytes: Bytes) -> Option<(LinkId, Time)> {
+        let load = self.worst.iter().max_by(|a, b| a.seconds_per_byte.total_cmp(&b.seconds_per_byte))?;
+        Some((load.link, Time(load.seconds_per_byte * f64::from(self.repeats) * bytes.as_f64())))
     }
 }
 
