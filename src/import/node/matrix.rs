@@ -142,7 +142,25 @@ impl Matrix {
         for row in &grid.rows {
             matrix.fill(paste, row)?;
         }
+        if let Some(last) = grid.rows.last().filter(|row| row.device < gpus) {
+            matrix.drop_cut_affinity(last.device);
+        }
         Ok(matrix)
+    }
+
+    /// A list that ends the text, and is only the start of another GPU's, was cut: `24-47,` of
+    /// `24-47,72-95`. Kept, it would put its GPU on a CPU of its own.
+    fn drop_cut_affinity(&mut self, gpu: usize) {
+        let printed = |gpu: usize| {
+            [&self.cores[gpu], &self.numa[gpu]].into_iter().flatten().cloned().collect::<Vec<_>>().join(" ")
+        };
+        let own = printed(gpu);
+        let goes_on =
+            |other: String| other.strip_prefix(&own).is_some_and(|rest| rest.starts_with(|c| c != ' '));
+        if !own.is_empty() && (0..self.gpus).map(printed).any(goes_on) {
+            self.numa[gpu].take().or_else(|| self.cores[gpu].take());
+            self.cut_off.insert(0, self.labels[gpu].clone());
+        }
     }
 
     fn fill(&mut self, paste: &Paste<'_>, row: &Row) -> Result<()> {
@@ -298,6 +316,22 @@ mod tests {
         let cut = matrix("GPU0 GPU1 GPU2\nGPU0 X NV18 NV18\nGPU1 NV1");
         assert_eq!(cut.cut_off, ["GPU1", "GPU2"]);
         assert_eq!((cut.distance(1, 0), cut.distance(1, 2)), (Some(Distance::NvLink(18)), None));
+    }
+
+    #[test]
+    fn an_affinity_that_is_cut_short_is_not_believed() {
+        let whole = "GPU0 GPU1 CPU Affinity NUMA Affinity\nGPU0 X NV4 24-47,72-95 1,8-9\nGPU1 NV4 X ";
+        for (end, cores, numa) in
+            [("24-47,", None, None), ("24-4", None, None), ("24-47,72-95 1,", Some("24-47,72-95"), None)]
+        {
+            let cut = matrix(&format!("{whole}{end}"));
+            assert_eq!((cut.cores[1].as_deref(), cut.numa[1].as_deref()), (cores, numa), "{end}");
+            assert_eq!(cut.cut_off, ["GPU1"]);
+        }
+        for end in ["24-47,72-95 1,8-9", "0-23,48-71 1"] {
+            let kept = matrix(&format!("{whole}{end}"));
+            assert!(kept.numa[1].is_some() && kept.cut_off.is_empty(), "{end}");
+        }
     }
 
     #[test]
