@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::export::ExportArgs;
 use crate::error::{Error, Result};
 use crate::names::named_enum;
-use crate::report::{Document, Table, Terminal, printable};
+use crate::report::{Document, Table, Terminal, one_line, printable};
 
 named_enum! {
     /// What goes to standard output.
@@ -87,8 +87,8 @@ impl Output {
         let text = self.render(format)?;
         let written = self.export.write(&self.document, &self.warnings)?;
         print(&text)?;
-        self.warnings.iter().for_each(|warning| eprint(&terminal().message("warning", warning)));
-        self.notes.iter().chain(&written).for_each(|note| eprint(&terminal().message("note", note)));
+        self.warnings.iter().for_each(|warning| remark("warning", warning));
+        self.notes.iter().chain(&written).for_each(|note| remark("note", note));
         Ok(self.status)
     }
 
@@ -125,6 +125,14 @@ fn terminal() -> Terminal {
         || std::env::var_os("TERM").is_some_and(|value| value == "dumb");
     let width = terminal_size::terminal_size().filter(|_| attached).map(|(width, _)| usize::from(width.0));
     Terminal { width: width.unwrap_or(PIPED_WIDTH).max(NARROWEST), styled: attached && !plain }
+}
+
+/// Wraps a warning or note on a terminal. In a log it stays one line, so that a search finds all of it.
+fn remark(label: &str, text: &str) {
+    match terminal_size::terminal_size_of(io::stderr()) {
+        Some((width, _)) => eprint(&Terminal { width: width.0.into(), styled: false }.message(label, text)),
+        None => eprint(&format!("{label}: {}", one_line(text))),
+    }
 }
 
 /// A reader that has stopped reading is no failure.

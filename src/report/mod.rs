@@ -17,4 +17,4 @@ pub use html::html;
 pub use player::{Arrow, Frame, Holding, Player, Recording};
 pub(crate) use table::cells;
 pub use table::{Cell, Table};
-pub use text::{Terminal, printable};
+pub use text::{Terminal, one_line, printable};

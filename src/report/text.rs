@@ -24,7 +24,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// `text` as one printable line.
-pub(super) fn one_line(text: &str) -> String {
+pub fn one_line(text: &str) -> String {
     printable(text).replace(['\n', '\t'], " ")
 }
 

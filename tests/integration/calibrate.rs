@@ -56,11 +56,7 @@ fn a_stored_calibration_is_applied_and_warns_on_other_hardware() {
     ] {
         let run =
             sandbox.ok(&format!("collective {topology} --gpus 8 --size 8 --calibration calibration-v1.toml"));
-        assert!(
-            run.stderr.split_whitespace().collect::<Vec<_>>().join(" ").contains(difference),
-            "{}",
-            run.stderr
-        );
+        assert!(run.stderr.contains(difference), "{}", run.stderr);
     }
 }
 

@@ -125,6 +125,16 @@ fn files_that_are_cut_off_or_of_the_wrong_kind_say_so() {
 }
 
 #[test]
+fn a_logged_warning_is_one_line_however_long_the_path() {
+    let sandbox = Sandbox::new();
+    let path = format!("{}cut.txt", "folder/".repeat(12));
+    sandbox.write(&path, "GPU0 GPU1 GPU2\nGPU0 X NV4 NV4\n");
+    let said = sandbox.ok(&format!("import {path}")).stderr;
+    let is_whole = |line: &str| line.contains(&path) && line.ends_with("assumed otherwise");
+    assert!(said.lines().any(is_whole), "{said}");
+}
+
+#[test]
 fn an_existing_file_is_kept() {
     let sandbox = Sandbox::new();
     sandbox.write("mine.toml", "# notes").refuses("import topo.txt --out mine.toml", &["--force"]);
