@@ -28,7 +28,7 @@ pub fn read_survey(sweeps: &Source, points: &Source) -> Result<BTreeMap<String, 
     for row in list.rows() {
         let is_marked = |mark: &str| row.text("use").is_none_or(|used| used.eq_ignore_ascii_case(mark));
         let is_graded = is_marked("graded");
-        if !(is_graded || is_marked("same-node") && row.text("nodes") == Some("1")) {
+        if !(is_graded || is_marked("same-node") && row.count("nodes")? == Some(1)) {
             continue;
         }
         let case = name(row, "case")?;
@@ -45,4 +45,20 @@ pub fn read_survey(sweeps: &Source, points: &Source) -> Result<BTreeMap<String, 
             .origin(&sweeps.name));
     }
     Ok(clusters)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ungraded_sweep_is_taken_if_it_is_on_one_node_however_that_is_written() {
+        let sweeps = "case,cluster,op,nodes,gpus_per_node,use\n\
+            a,c,reduce,2,8,graded\nb,c,reduce,1.0,8,same-node\nc,c,reduce,2,8,same-node\nd,c,reduce,1,8,no\n";
+        let points = "case,bytes,time_us\na,8,30\nb,8,30\nc,8,30\nd,8,30\n";
+        let read =
+            read_survey(&Source::new("sweeps.csv", sweeps), &Source::new("points.csv", points)).unwrap();
+        let taken: Vec<_> = read["c"].iter().map(|it| (it.sweep.origin.as_str(), it.is_graded)).collect();
+        assert_eq!(taken, [("a", true), ("b", false)]);
+    }
 }
