@@ -4,11 +4,13 @@ mod constants;
 mod definitions;
 mod gpus;
 pub mod identify;
+mod kernels;
 mod links;
 
 pub use constants::{Constants, Interval, Sensitivities};
 pub use definitions::{ConstantId, constant};
 pub use gpus::{Board, Family, Gpu, GpuSpec};
+pub use kernels::KERNELS;
 pub use links::{Cpu, LinkSheets, Technology};
 
 /// Parses a data file that is part of the binary. Tests load every one of them.

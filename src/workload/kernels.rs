@@ -5,16 +5,9 @@ use super::model::{Biases, Body, Experts, Model, Part, Positions, Projection, Tr
 use super::options::{Attention, Framework, Recompute};
 use super::pointwise::{self, Pointwise, Style};
 use super::work::{Peaks, Resource, Work};
+use crate::catalog::KERNELS;
 
-/// The head width at which `attention_efficiency` is stated.
-const USUAL_HEAD: f64 = 128.0;
-/// A score's softmax takes as long as this many more elements of head width.
-const SOFTMAX_WIDTH: f64 = 48.0;
-/// How much slower attention is under an explicit mask.
-const MASKED_SLOWDOWN: f64 = 1.7;
-/// How much slower it is when it draws random numbers to drop scores.
-const DROPOUT_SLOWDOWN: f64 = 1.45;
-/// The share of a masked-language model's tokens that are predicted.
+/// The share of a masked-language model's tokens that are predicted, as in BERT.
 const MASKED_SHARE: f64 = 0.15;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,11 +39,12 @@ impl Pass {
 /// The head width that would take as long at fused attention's best efficiency. Kernels exist for
 /// multiples of 64; narrow heads spend more on the softmax, and wide ones run out of registers.
 fn effective_head(width: f64) -> f64 {
+    let (usual, softmax) = (KERNELS.attention.usual_head, KERNELS.attention.softmax_width);
     let padded = (width / 64.0).ceil() * 64.0;
-    if padded <= USUAL_HEAD {
-        (padded + SOFTMAX_WIDTH) * USUAL_HEAD / (USUAL_HEAD + SOFTMAX_WIDTH)
+    if padded <= usual {
+        (padded + softmax) * usual / (usual + softmax)
     } else {
-        padded * (padded / USUAL_HEAD).cbrt()
+        padded * (padded / usual).cbrt()
     }
 }
 
@@ -171,8 +165,8 @@ impl<'a> Tally<'a> {
             Attention::Flash => {
                 // Transformers turns a window into a mask, under which no score is skipped.
                 let masked = window.is_some() && self.layout.framework == Framework::Transformers;
-                let keys = if masked { blend(MASKED_SLOWDOWN * length) } else { keys };
-                let dropping = if self.shape.dropout { DROPOUT_SLOWDOWN } else { 1.0 };
+                let keys = if masked { blend(KERNELS.attention.masked_slowdown * length) } else { keys };
+                let dropping = if self.shape.dropout { KERNELS.attention.dropout_slowdown } else { 1.0 };
                 let per_key = 4.0 * queries * effective_head(width / 2.0) * dropping / self.peaks.matrix;
                 let forward = Work::of(Resource::Attention, per_key * keys)
                     + Work::of(Resource::AttentionTiles, per_key * f64::from(self.layout.cp))

@@ -5,13 +5,8 @@ use std::sync::OnceLock;
 
 use super::clock::{Cost, Spent};
 use super::options::{Framework, Precision};
-use crate::catalog::{ConstantId, Constants, Gpu, constant};
+use crate::catalog::{ConstantId, Constants, Gpu, KERNELS, constant};
 use crate::units::{Bytes, Time};
-
-/// The side of the output tile that one multiprocessor computes at a time.
-const TILE: f64 = 128.0;
-/// Deeper products are split along their depth, to fill the last wave of tiles.
-const DEEPEST_TILE: f64 = 4096.0;
 
 /// Kinds of work that slow down for different reasons. Each is in seconds at the datasheet's rate,
 /// unless it says otherwise.
@@ -133,7 +128,7 @@ impl Peaks {
             None => (Resource::ScalarMatrix, self.matrix),
         };
         // With tiles of several sizes to choose from, a quarter of a wave is idle on average.
-        let idle = self.sms * TILE * TILE / 4.0 * depth.min(DEEPEST_TILE);
+        let idle = self.sms * KERNELS.product.tile.powi(2) / 4.0 * depth.min(KERNELS.product.deepest_tile);
         let arithmetic = 2.0 * (copies * rows * columns * depth + idle) / peak;
         let operands = copies * (rows * depth + columns * depth + rows * columns) * self.element;
         let mut work = Work::of(Resource::Kernels, 1.0);
