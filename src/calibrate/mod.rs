@@ -11,6 +11,7 @@ mod series;
 mod solver;
 mod steps;
 mod sweeps;
+mod trust;
 
 #[cfg(test)]
 mod tests;
@@ -28,11 +29,7 @@ pub use sweeps::{RoutedSweep, informative, route, sweep_series, sweep_site};
 use crate::catalog::{ConstantId, Constants};
 use series::Series;
 use solver::{Fit, Prior, fit};
-
-/// Healthy links differ by a few percent, but a narrow or misconfigured one by far more. This is
-/// the spread of such a cluster's bandwidths, and how unlikely one is before it is measured.
-const UNUSUAL_SPREAD: f64 = 0.3;
-const ODDS_AGAINST_UNUSUAL: f64 = 10.0;
+use trust::TRUST;
 
 /// Fits one cluster. Each constant starts as a typical cluster's, give or take the spread between
 /// clusters, and moves only as far as the measurements identify it.
@@ -41,7 +38,7 @@ pub fn calibrate(series: &[&Series<'_>]) -> Fit {
         let fit = fit(series, Constants::catalog(), prior);
         (log_evidence(series, &fit, prior), fit)
     });
-    let mut fit = if unusual.0 - usual.0 > ODDS_AGAINST_UNUSUAL.ln() { unusual.1 } else { usual.1 };
+    let mut fit = if unusual.0 - usual.0 > TRUST.unusual.odds_against.ln() { unusual.1 } else { usual.1 };
     let points = series.iter().flat_map(|series| &series.observations);
     for (id, scatter) in misses::raised_scatters(points, &fit.constants) {
         fit.constants.set(id, scatter);
@@ -59,7 +56,10 @@ fn catalog_prior(id: ConstantId) -> Prior {
 fn unusual_prior(id: ConstantId) -> Prior {
     let (usual, name) = (catalog_prior(id), &id.definition().name);
     let is_bandwidth = name.starts_with("comm.") && name.contains("-efficiency.");
-    Prior { spread: if is_bandwidth { usual.spread.max(UNUSUAL_SPREAD) } else { usual.spread }, ..usual }
+    Prior {
+        spread: if is_bandwidth { usual.spread.max(TRUST.unusual.spread) } else { usual.spread },
+        ..usual
+    }
 }
 
 /// How well a prior explains the measurements, by Laplace's approximation without correlations:

@@ -1,6 +1,7 @@
 //! Matrix products and copies within a GPU, as evidence for the compute model.
 
-use super::series::{Observation, Scatter, Series};
+use super::series::{Observation, Series};
+use super::trust::TRUST;
 use crate::catalog::Gpu;
 use crate::import::{Probe, ProbeTime};
 use crate::units::{Bytes, Time};
@@ -8,9 +9,6 @@ use crate::workload::{matrix_product_time, memory_traffic_time};
 
 /// Shorter kernels are bound by the cost of their launch, which differs from a framework's.
 const SHORTEST: Time = Time(50e-6);
-/// A kernel that runs alone differs from the same one in a training step, and all differ alike.
-const SCATTER: Scatter = Scatter { deviation: 0.06, knee: 0.1 };
-const CORRELATION: f64 = 0.5;
 /// More than this adds nothing, given the correlation.
 const MOST_POINTS: usize = 64;
 
@@ -22,12 +20,13 @@ pub fn probe_series<'a>(probes: &[ProbeTime], gpu: &'a Gpu) -> Vec<Series<'a>> {
             None => memory_traffic_time(gpu, Bytes(2 * bytes.0), constants),
         })
     };
+    let (scatter, correlation) = (TRUST.probes.scatter, TRUST.probes.correlation);
     let series = |kind| {
         let own: Vec<&ProbeTime> =
             probes.iter().filter(|it| it.probe == kind && it.time >= SHORTEST).collect();
         let points: Vec<_> =
             own.iter().copied().step_by(own.len().div_ceil(MOST_POINTS).max(1)).map(observe).collect();
-        (!points.is_empty()).then(|| Series::new(points, SCATTER, 1.0).correlated(|_, _| CORRELATION))
+        (!points.is_empty()).then(|| Series::new(points, scatter, 1.0).correlated(|_, _| correlation))
     };
     [Probe::Matmul, Probe::DeviceCopy].into_iter().filter_map(series).collect()
 }

@@ -1,6 +1,7 @@
 //! Measurements to fit, and how far the model may miss them.
 
 use nalgebra::DMatrix;
+use serde::Deserialize;
 
 use crate::catalog::{ConstantId, Constants, Sensitivities};
 use crate::units::Time;
@@ -36,7 +37,7 @@ impl<'a> Observation<'a> {
 }
 
 /// How far even the right constants miss a measurement, in log time.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize)]
 pub struct Scatter {
     /// The standard deviation of ordinary misses.
     pub deviation: f64,

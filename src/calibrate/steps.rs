@@ -4,18 +4,11 @@ use serde::Serialize;
 
 use super::refit::Site;
 use super::series::{Observation, Scatter, Series};
+use super::trust::TRUST;
 use crate::catalog::Constants;
 use crate::units::Time;
 use crate::workload::Step;
 
-/// How closely a fit follows a few steps of one cluster, where compute sets their pace.
-const CLOSELY: f64 = 0.015;
-/// What a step that is all exposed communication adds to that.
-const WHEN_EXPOSED: f64 = 0.05;
-/// Among three or more steps, one that misses by this many deviations may be a straggler.
-const KNEE: f64 = 2.5;
-/// The steps of one cluster share the model's errors, so many count as at most this many.
-const MOST_INDEPENDENT: f64 = 6.0;
 /// A step is suspect if it is this many times off a typical cluster's.
 const SUSPECT: f64 = 1.8;
 
@@ -89,11 +82,12 @@ impl Anchor {
 
 /// A series for each step. With fewer than three, none can be told to be an outlier.
 pub fn step_series(anchors: &[Anchor]) -> Vec<Series<'_>> {
-    let (catalog, weight) = (Constants::catalog(), (MOST_INDEPENDENT / anchors.len() as f64).min(1.0));
+    let (catalog, trust) = (Constants::catalog(), &TRUST.steps);
+    let weight = (trust.most_independent / anchors.len() as f64).min(1.0);
     let scatter = |anchor: &Anchor| {
         let exposed = 1.0 - anchor.step.compute_time(catalog) / anchor.predicted(catalog);
-        let deviation = CLOSELY.hypot(exposed * WHEN_EXPOSED);
-        Scatter { deviation, knee: if anchors.len() < 3 { 1.0 } else { KNEE * deviation } }
+        let deviation = trust.computing.hypot(exposed * trust.exposed);
+        Scatter { deviation, knee: if anchors.len() < 3 { 1.0 } else { trust.knee * deviation } }
     };
     anchors.iter().map(|anchor| Series::new(vec![anchor.observation()], scatter(anchor), weight)).collect()
 }

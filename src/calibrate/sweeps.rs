@@ -10,25 +10,13 @@ use std::sync::Arc;
 
 use super::refit::Site;
 use super::series::{Observation, Scatter, Series};
+use super::trust::TRUST;
 use crate::catalog::Constants;
 use crate::cost::{Band, Engine, Env, Library, Routed, Settings};
 use crate::error::Result;
 use crate::import::Sweep;
 use crate::topology::Topology;
 use crate::units::{Bytes, Time};
-
-/// The correlation between the errors at neighbouring sizes under one algorithm and protocol.
-const CORRELATION: f64 = 0.05;
-/// It falls by a factor of e over this many doublings of the size.
-const CORRELATION_OCTAVES: f64 = 4.0;
-/// The most that a sweep's points count, each. The rest allows for what they all share.
-const SWEEP_WEIGHT: f64 = 0.5;
-/// Misses of more than this many deviations count logarithmically.
-const KNEE: f64 = 3.0;
-/// How far the right constants miss a point within a node, in log time, for each [`Band`].
-const WITHIN_NODE: [f64; 3] = [0.12, 0.18, 0.04];
-/// The same across a network. A few nodes are a special case for latency, so that is trusted less.
-const ACROSS_NETWORK: [f64; 3] = [0.18, 0.4, 0.05];
 
 /// A sweep, with its collective routed.
 pub struct RoutedSweep {
@@ -96,18 +84,18 @@ impl RoutedSweep {
     }
 
     pub(super) fn series(&self, weight: f64) -> Series<'_> {
-        let points = self.thinned();
+        let (trust, points) = (&TRUST.sweeps, self.thinned());
         let regimes: Vec<_> = points.iter().map(|(bytes, _)| self.routed.choice(*bytes)).collect();
         let correlation = |a: usize, b: usize| {
-            let distance = (octave(points[a].0) - octave(points[b].0)).abs() / CORRELATION_OCTAVES;
-            if regimes[a] == regimes[b] { CORRELATION * (-distance).exp() } else { 0.0 }
+            let distance = (octave(points[a].0) - octave(points[b].0)).abs() / trust.correlation_octaves;
+            if regimes[a] == regimes[b] { trust.correlation * (-distance).exp() } else { 0.0 }
         };
-        let deviations = if self.routed.uses_network() { ACROSS_NETWORK } else { WITHIN_NODE };
+        let deviations = if self.routed.uses_network() { trust.across_network } else { trust.within_node };
         let scatter = |index: usize| {
             let deviation = deviations[Band::of(points[index].0) as usize];
-            Scatter { deviation, knee: KNEE * deviation }
+            Scatter { deviation, knee: trust.knee * deviation }
         };
-        Series::uneven(self.observations(&points), scatter, weight * SWEEP_WEIGHT).correlated(correlation)
+        Series::uneven(self.observations(&points), scatter, weight * trust.weight).correlated(correlation)
     }
 }
 
