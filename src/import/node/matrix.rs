@@ -143,23 +143,26 @@ impl Matrix {
             matrix.fill(paste, row)?;
         }
         if let Some(last) = grid.rows.last().filter(|row| row.device < gpus) {
-            matrix.drop_cut_affinity(last.device);
+            matrix.drop_cut_affinity(last);
         }
         Ok(matrix)
     }
 
     /// A list that ends the text, and is only the start of another GPU's, was cut: `24-47,` of
     /// `24-47,72-95`. Kept, it would put its GPU on a CPU of its own.
-    fn drop_cut_affinity(&mut self, gpu: usize) {
+    fn drop_cut_affinity(&mut self, last: &Row) {
         let printed = |gpu: usize| {
             [&self.cores[gpu], &self.numa[gpu]].into_iter().flatten().cloned().collect::<Vec<_>>().join(" ")
         };
-        let own = printed(gpu);
+        let (gpu, own) = (last.device, printed(last.device));
+        let is_no_list = own.is_empty() && !last.trailer.is_empty();
         let goes_on =
             |other: String| other.strip_prefix(&own).is_some_and(|rest| rest.starts_with(|c| c != ' '));
-        if !own.is_empty() && (0..self.gpus).map(printed).any(goes_on) {
+        if !is_no_list && (0..self.gpus).map(printed).any(goes_on) {
             self.numa[gpu].take().or_else(|| self.cores[gpu].take());
-            self.cut_off.insert(0, self.labels[gpu].clone());
+            if !self.cut_off.contains(&self.labels[gpu]) {
+                self.cut_off.insert(0, self.labels[gpu].clone());
+            }
         }
     }
 
@@ -321,9 +324,12 @@ mod tests {
     #[test]
     fn an_affinity_that_is_cut_short_is_not_believed() {
         let whole = "GPU0 GPU1 CPU Affinity NUMA Affinity\nGPU0 X NV4 24-47,72-95 1,8-9\nGPU1 NV4 X ";
-        for (end, cores, numa) in
-            [("24-47,", None, None), ("24-4", None, None), ("24-47,72-95 1,", Some("24-47,72-95"), None)]
-        {
+        for (end, cores, numa) in [
+            ("24-47,", None, None),
+            ("24-4", None, None),
+            ("", None, None),
+            ("24-47,72-95 1,", Some("24-47,72-95"), None),
+        ] {
             let cut = matrix(&format!("{whole}{end}"));
             assert_eq!((cut.cores[1].as_deref(), cut.numa[1].as_deref()), (cores, numa), "{end}");
             assert_eq!(cut.cut_off, ["GPU1"]);
