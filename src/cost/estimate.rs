@@ -81,9 +81,10 @@ impl Routed {
         let mut interval = Interval::skewed(time, constants.log_variance(&slopes) + scatter * scatter, skew);
         // No run beats the links, whichever algorithm the library really picks. The others are
         // routed only where that bound can matter.
-        if self.at_line_rate(chosen, bytes) > interval.low {
+        let bound = |candidate: &Candidate| StageLoads::at_line_rate(self.stages(candidate.algorithm), bytes);
+        if bound(chosen) > interval.low {
             let enabled = self.candidates.iter().filter(|candidate| candidate.enabled);
-            let least = enabled.map(|candidate| self.at_line_rate(candidate, bytes).0).fold(time.0, f64::min);
+            let least = enabled.map(|candidate| bound(candidate).0).fold(time.0, f64::min);
             interval.low = interval.low.max(Time(least));
         }
         Estimate {
@@ -100,12 +101,6 @@ impl Routed {
             algbw,
             busbw: algbw * self.op.bus_factor(self.ranks()),
         }
-    }
-
-    /// The least that the links allow a candidate.
-    fn at_line_rate(&self, candidate: &Candidate, bytes: Bytes) -> Time {
-        let stages = self.stages(candidate.algorithm).iter();
-        stages.filter_map(|stage| stage.busiest(bytes)).map(|(_, time)| time).sum()
     }
 
     /// The algorithm and protocol that run at this size.

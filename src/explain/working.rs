@@ -36,7 +36,7 @@ struct Stretch {
 impl Stretch {
     fn of(stages: &[StageLoads], topology: &Topology, bytes: Bytes) -> Self {
         let count = |hop| stages.iter().map(|stage| stage.chain.count(hop) * stage.repeats).sum();
-        let loads = || stages.iter().filter_map(|stage| stage.busiest(bytes));
+        let loads = stages.iter().filter_map(|stage| stage.busiest(bytes));
         Self {
             name: stages[0].name,
             hops: hop_names(topology)
@@ -45,8 +45,8 @@ impl Stretch {
                 .filter(|hops| hops.1 > 0)
                 .collect(),
             wire: stages.iter().map(|stage| stage.chain.wire * f64::from(stage.repeats)).sum(),
-            link: loads().max_by(|a, b| a.1.0.total_cmp(&b.1.0)).map(|(link, _)| link),
-            transfer: loads().map(|(_, time)| time).sum(),
+            link: loads.max_by(|a, b| a.1.0.total_cmp(&b.1.0)).map(|(link, _)| link),
+            transfer: StageLoads::at_line_rate(stages, bytes),
         }
     }
 
@@ -111,7 +111,7 @@ pub fn working(
         "It runs as {}{protocol}{channels}. Its route, at the links' nominal rates:",
         estimate.algorithm
     ));
-    let nominal = stretches(routed, topology, bytes).map(|stretch| stretch.transfer).sum();
+    let nominal = StageLoads::at_line_rate(routed.working(bytes), bytes);
     document.table(stages(routed, topology, bytes)).table(terms(&estimate, nominal));
     let alternatives = routed.alternatives(bytes, constants);
     if alternatives.len() > 1 {

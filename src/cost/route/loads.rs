@@ -66,6 +66,11 @@ impl StageLoads {
         let load = self.worst.iter().max_by(|a, b| a.seconds_per_byte.total_cmp(&b.seconds_per_byte))?;
         Some((load.link, Time(load.seconds_per_byte * f64::from(self.repeats) * bytes.as_f64())))
     }
+
+    /// The least that the links allow `stages`, one after another.
+    pub fn at_line_rate(stages: &[Self], bytes: Bytes) -> Time {
+        stages.iter().filter_map(|stage| stage.busiest(bytes)).map(|(_, time)| time).sum()
+    }
 }
 
 /// A schedule, and the seats of each group that runs it.
